@@ -1,0 +1,1 @@
+"""Embed an LLM agent that takes real actions."""
