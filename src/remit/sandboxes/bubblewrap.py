@@ -1,0 +1,144 @@
+"""Confinement in Linux namespaces, set up by bubblewrap."""
+
+import asyncio
+import shutil
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from remit.ports.sandbox import CannotStart, Command, CommandResult, Mount, OnOutput, SandboxError
+from remit.sandboxes.process import ENVIRONMENT, Cgroup, SetupFailed, run_supervised, to_the_end
+
+SYSTEM = ("usr", "bin", "sbin", "lib", "lib32", "lib64", "libx32", "nix/store")
+# Not all of /etc, which also holds password hashes, private keys and registry tokens.
+_ETC = (
+    *("alternatives", "ld.so.*", "passwd", "group", "nsswitch.conf", "hosts", "protocols"),
+    *("services", "localtime", "timezone", "locale.alias", "os-release", "mime.types", "fonts"),
+    *("terminfo", "ssl/certs", "ssl/cert.pem", "ssl/openssl.cnf", "ca-certificates/extracted"),
+    *("pki/ca-trust", "pki/tls/certs", "pki/tls/cert.pem", "crypto-policies", "python3*"),
+    *("java*", "maven/m2.conf", "maven/logging", "perl", "php"),
+)
+_ISOLATION = (
+    *("--unshare-all", "--unshare-user", "--disable-userns", "--die-with-parent", "--new-session"),
+    *("--cap-drop", "ALL", "--clearenv"),
+)
+_STRICTNESS = {"write": 0, "read": 1, "hidden": 2}
+_WAY_OUT = "To run without confinement, choose Unconfined() or pass --unconfined."
+
+
+class Bubblewrap:
+    """A command sees the system's programs, its mounts, and no other file, process or network.
+
+    `cgroup` is a delegated cgroup to create children in (with version 1, one for each controller).
+    Without it the host's own is used if it can be, and otherwise rlimits.
+    """
+
+    confinement = "bubblewrap"
+
+    def __init__(self, *, program: str = "bwrap", cgroup: Cgroup = ()) -> None:
+        self._program, self._cgroup = program, cgroup
+
+    async def run(self, command: Command, on_output: OnOutput | None = None) -> CommandResult:
+        bwrap = await to_the_end(asyncio.to_thread(self._arguments, command))
+        try:
+            return await run_supervised(command, on_output, self._cgroup, bwrap)
+        except SetupFailed as failure:
+            raise _diagnose(str(failure)) from None
+
+    def _arguments(self, command: Command) -> list[str]:
+        if sys.platform != "linux":
+            raise SandboxError(f"bubblewrap needs Linux. Use a Linux virtual machine. {_WAY_OUT}")
+        if (program := shutil.which(self._program)) is None:
+            raise SandboxError(
+                f'bubblewrap is not installed: "{self._program}" was not found. Install it, for '
+                f'example with "apt-get install bubblewrap" or "dnf install bubblewrap". {_WAY_OUT}'
+            )
+        arguments = [str(Path(program).absolute()), *_ISOLATION]
+        if command.network:
+            arguments.append("--share-net")
+        for name, value in {**ENVIRONMENT, **command.env}.items():
+            arguments += ["--setenv", name, value]
+        return [*arguments, *_filesystem(command), "--chdir", str(command.cwd)]
+
+
+def _filesystem(command: Command) -> Iterator[str]:
+    system = []
+    for path in (Path("/", name) for name in SYSTEM):
+        if path.is_symlink():
+            yield from ("--symlink", str(path.readlink()), str(path))
+        else:
+            system.append(path)
+    for pattern in (*_ETC, "resolv.conf") if command.network else _ETC:
+        system += Path("/etc").glob(pattern)
+    yield from ("--proc", "/proc", "--dev", "/dev")
+    for directory in ("/tmp", "/dev/shm"):  # These take memory, which no rlimit counts.
+        yield from ("--size", str(command.limits.memory_bytes), "--tmpfs", directory)
+
+    mounts = _plan([*(Mount(path) for path in system if path.exists()), *command.mounts])
+    sealed = ["/dev"] if any(mount.target == Path("/") for mount in mounts) else ["/dev", "/"]
+    for mount in mounts:
+        source, target = mount.source or mount.target, str(mount.target)
+        if mount.access != "hidden":
+            yield from ("--bind" if mount.access == "write" else "--ro-bind", str(source), target)
+        elif source.is_dir():
+            yield from ("--tmpfs", target)
+            sealed.append(target)
+        else:  # A device cannot be opened through this kind of mount.
+            yield from ("--ro-bind", "/dev/null", target)
+    for target in sealed:
+        yield from ("--remount-ro", target)
+
+
+def _plan(requested: list[Mount]) -> list[Mount]:
+    """Return the mounts to make, outermost first. A hidden one's source is what it hides."""
+    requested = sorted(requested, key=lambda mount: _STRICTNESS[mount.access])
+    shown = {mount.target: mount for mount in requested if mount.access != "hidden"}
+
+    def holder(path: Path) -> Mount | None:
+        return next((shown[each] for each in (path, *path.parents) if each in shown), None)
+
+    def on_host(path: Path, mount: Mount) -> Path:
+        return (mount.source or mount.target) / path.relative_to(mount.target)
+
+    plan = dict(shown)
+    for target in (mount.target for mount in requested if mount.access == "hidden"):
+        # A link cannot be covered, so cover what it leads to, wherever that shows.
+        outer = holder(target)
+        real = (on_host(target, outer) if outer else target).resolve()
+        for mount in shown.values() if real.exists() else ():
+            if real.is_relative_to(source := (mount.source or mount.target).resolve()):
+                place = mount.target / real.relative_to(source)
+                if holder(place) is mount:
+                    plan[place] = Mount(place, "hidden", real)
+
+    # Renaming a folder would carry a protected path out from under the next command's mounts.
+    # A mount point cannot be renamed, so each folder on the way becomes one.
+    for target in [mount.target for mount in plan.values() if mount.access != "write"]:
+        outer = next((plan[each] for each in target.parents if each in plan), None)
+        if outer and outer.access == "write" and on_host(target, outer).exists():
+            for folder in target.parents[: target.parents.index(outer.target)]:
+                if (source := on_host(folder, outer)).is_symlink():
+                    raise SandboxError(f"Cannot protect {target}: {folder} is a symbolic link.")
+                plan[folder] = Mount(folder, "write", source)
+    return sorted(plan.values(), key=lambda mount: mount.target.parts)
+
+
+def _diagnose(complaint: str) -> SandboxError | CannotStart:
+    if complaint.startswith(("bwrap: execvp ", "bwrap: Can't chdir to ")):
+        reason = complaint.removeprefix("bwrap: ").removeprefix("execvp ")
+        return CannotStart(f"Cannot start the command in the sandbox: {reason}")
+    if "Unknown option" in complaint:
+        fix = f"Install bubblewrap 0.8 or later. {_WAY_OUT}"
+    elif any(
+        sign in complaint for sign in ("namespace", "uid map", "RTM_NEW", "userns", "proc on")
+    ):
+        fix = (
+            "It needs unprivileged user namespaces. On Ubuntu 24.04 and later, give bwrap an "
+            'AppArmor profile that allows "userns", or run "sysctl -w '
+            'kernel.apparmor_restrict_unprivileged_userns=0". Elsewhere, check the sysctls '
+            "user.max_user_namespaces and kernel.unprivileged_userns_clone, and in a container its "
+            f"seccomp, AppArmor and masked /proc settings. {_WAY_OUT}"
+        )
+    else:
+        fix = "Check that the source of each mount exists and can be read."
+    return SandboxError(f"bubblewrap cannot set up a sandbox ({complaint}). {fix}")

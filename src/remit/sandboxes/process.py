@@ -1,0 +1,175 @@
+"""The host's side of a supervised command: its output, its report and its cancellation."""
+
+import asyncio
+import json
+import os
+import socket
+import sys
+from collections.abc import Callable, Coroutine, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeAlias, TypeVar, cast
+
+from remit.ports.sandbox import (
+    Applied,
+    CannotStart,
+    Command,
+    CommandResult,
+    OnOutput,
+    Output,
+    SandboxError,
+)
+
+T = TypeVar("T")
+Cgroup: TypeAlias = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+
+ENVIRONMENT = {"PATH": "/usr/local/bin:/usr/bin:/bin", "HOME": "/tmp", "LANG": "C.UTF-8"}
+
+
+class SetupFailed(SandboxError):
+    """bubblewrap never started the command. The message is what it printed."""
+
+
+async def to_the_end(work: Coroutine[Any, Any, T], hurry: Callable[[], object] = lambda: None) -> T:
+    """Await `work`. Cancellation calls `hurry`, and is raised only once the work has ended."""
+    task = asyncio.create_task(work)
+    cancelled = None
+    while not task.done():
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError as error:
+            cancelled = error
+            hurry()
+    if cancelled:
+        raise cancelled from (None if task.cancelled() else task.exception())
+    return task.result()
+
+
+class _Ends:
+    """Keeps the start of a stream and, three times as long, its end, where verdicts are."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit, self._seen = limit, 0
+        self._head, self._tail = bytearray(), bytearray()
+
+    def add(self, data: bytes) -> None:
+        self._seen += len(data)
+        room = self._limit // 4 - len(self._head)
+        self._head += data[:room]
+        self._tail += data[room:]
+        del self._tail[: self._limit // 4 - self._limit]
+
+    def output(self) -> Output:
+        omitted = self._seen - len(self._head) - len(self._tail)
+        return Output(bytes(self._head), omitted, bytes(self._tail))
+
+
+class _Supervisor(asyncio.SubprocessProtocol):
+    def __init__(self, control: socket.socket, limit: int, on_output: OnOutput | None) -> None:
+        self._control, self._on_output = control, on_output
+        self._exited, self._drained = asyncio.Event(), asyncio.Event()
+        self._error: Exception | None = None
+        self.stdout, self.stderr = _Ends(limit), _Ends(limit)
+        self.complaint = b""
+
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        (self.stdout if fd == 1 else self.stderr).add(data)
+        if fd == 2:
+            self.complaint += data[: 2000 - len(self.complaint)]
+        if self._on_output and not self._error:
+            try:
+                self._on_output("stdout" if fd == 1 else "stderr", data)
+            except Exception as error:
+                self._error = error
+                self.stop()
+
+    def process_exited(self) -> None:
+        self._exited.set()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._drained.set()
+
+    def stop(self) -> None:
+        with suppress(OSError):
+            self._control.shutdown(socket.SHUT_WR)
+
+    async def run(self, theirs: socket.socket, spec: bytes, stdin: bytes) -> bytes:
+        """Return the report, which is empty if the supervisor died."""
+        loop = asyncio.get_running_loop()
+        program = Path(__file__).with_name("supervisor.py")
+        with theirs:
+            transport, _ = await loop.subprocess_exec(
+                lambda: self,
+                *(sys.executable, "-I", "-S", str(program), str(theirs.fileno())),
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,  # Ctrl-C is for the host to handle.
+            )
+        feed = cast(asyncio.WriteTransport, transport.get_pipe_transport(0))
+        report = b""
+        try:
+            feed.write(stdin)
+            feed.close()
+            with suppress(ConnectionError):
+                await loop.sock_sendall(self._control, spec + b"\n")
+                while data := await loop.sock_recv(self._control, 65536):
+                    report += data
+        finally:
+            self.stop()
+            await self._exited.wait()
+            # An unconfined command can hand its pipes to a process that is not its descendant.
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._drained.wait(), 1)
+            transport.close()
+        if self._error:
+            raise self._error
+        return report
+
+
+async def run_supervised(
+    command: Command, on_output: OnOutput | None, cgroup: Cgroup, bwrap: list[str] | None = None
+) -> CommandResult:
+    """Run the command, under the program and options in `bwrap` if there are any."""
+    cgroups = [cgroup] if isinstance(cgroup, str | os.PathLike) else cgroup
+    spec = {
+        "argv": command.argv,
+        "cwd": "/" if bwrap else str(command.cwd),
+        "env": {} if bwrap else {**ENVIRONMENT, **command.env},
+        "bwrap": bwrap,
+        "cgroups": [os.fspath(each) for each in cgroups],
+        "seconds": command.limits.seconds,
+        "memory": command.limits.memory_bytes,
+        "processes": command.limits.processes,
+    }
+    ours, theirs = socket.socketpair()
+    with ours:
+        ours.setblocking(False)
+        supervisor = _Supervisor(ours, command.limits.output_bytes, on_output)
+        work = supervisor.run(theirs, json.dumps(spec).encode(), command.stdin)
+        answer = await to_the_end(work, supervisor.stop)
+    complaint = supervisor.complaint.decode(errors="replace").strip()
+    if not answer:
+        raise SandboxError(f"The process that supervised the command died. {complaint}".strip())
+    report = json.loads(answer)
+    if "error" in report:
+        raise SandboxError(report["error"])
+    if "not_started" in report:
+        if bwrap:
+            raise SetupFailed(report["not_started"])
+        raise CannotStart(
+            f"Cannot start {command.argv[0]} in {command.cwd}: {report['not_started']}"
+        )
+    if report.get("setup_failed"):
+        raise SetupFailed(complaint)
+    starved, code = report["out_of_memory"], report["exit_code"]
+    return CommandResult(
+        ending="out_of_memory" if starved else "timed_out" if code is None else "exited",
+        exit_code=None if starved else code,
+        stdout=supervisor.stdout.output(),
+        stderr=supervisor.stderr.output(),
+        applied=Applied(
+            confinement="bubblewrap" if bwrap else "none",
+            network=command.network or not bwrap,
+            memory=report.get("memory"),
+            processes=report.get("processes"),
+        ),
+    )

@@ -1,0 +1,25 @@
+"""Commands with all the access of the user who runs the host."""
+
+from remit.ports.sandbox import Command, CommandResult, OnOutput, SandboxError
+from remit.sandboxes.process import Cgroup, run_supervised
+
+
+class Unconfined:
+    """No confinement: a command reaches every file and host that the user can.
+
+    The environment is still clean and the limits still apply. Outside Linux there is no limit on
+    memory or processes, and a descendant that leaves the process group is not killed.
+    """
+
+    confinement = "none"
+
+    def __init__(self, *, cgroup: Cgroup = ()) -> None:
+        self._cgroup = cgroup
+
+    async def run(self, command: Command, on_output: OnOutput | None = None) -> CommandResult:
+        for mount in command.mounts:
+            if mount.source not in (None, mount.target):
+                raise SandboxError(
+                    f"Unconfined cannot show {mount.source} at {mount.target}. Use Bubblewrap."
+                )
+        return await run_supervised(command, on_output, self._cgroup)
