@@ -1,0 +1,132 @@
+"""Reading one streamed response into parts, with no I/O."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import msgspec
+
+from remit.core.messages import Opaque
+from remit.core.usage import Tokens
+from remit.ports.provider import Finish, Part, Pass
+from remit.providers.faults import MAX_ERROR_BYTES, NOT_JSON, Fault, read_fault
+from remit.providers.sse import MAX_EVENT_BYTES, ErrorData, EventReader, EventTooLarge
+
+MAX_REPLY_BYTES = 256 * 2**20
+
+Reason = Literal["stop", "length", "filtered"]
+
+
+class Reply(ABC):
+    """One response. A wire reads each event's data, and records what it learns here."""
+
+    def __init__(self, model: str, origin: str, actions: Mapping[str, str]) -> None:
+        self.model = model
+        self.origin = origin
+        self.actions = actions
+        """The action behind each tool name that the request used."""
+        self.parts: list[Part] = []
+        self.reason: Reason | None = None
+        """Set by a terminal marker."""
+        self.closed = False
+        """Whether anything that follows is to be ignored."""
+        self.fault: Fault | None = None
+        self.served_model: str | None = None
+        self.usage: Tokens | None = None
+        self.passes: tuple[Pass, ...] = ()
+        self.events = 0
+        self._reader = EventReader()
+        self._size = 0
+        self._head = b""
+
+    @abstractmethod
+    def read(self, data: bytes) -> None:
+        """Take in one event."""
+
+    @abstractmethod
+    def opaque(self) -> object:
+        """Return what must be sent back with this turn, or something false."""
+
+    def feed(self, block: bytes) -> list[Part]:
+        """Return the parts that this block completes. An empty block ends the body."""
+        self.parts = []
+        self._size += len(block)
+        if self._size > MAX_REPLY_BYTES:
+            self.fail(Fault(f"the reply is over {MAX_REPLY_BYTES >> 20} MiB", "rejected"))
+        if self.closed:
+            return self.parts
+        try:
+            events = self._reader.feed(block) if block else self._reader.close()
+            self.events += len(events)
+            for data in events:
+                if type(data) is ErrorData:
+                    self._read_error(data)
+                else:
+                    self.read(data)
+                if self.closed:
+                    break
+        except EventTooLarge:
+            self.fail(Fault(f"an event is over the {MAX_EVENT_BYTES >> 20} MiB limit", "rejected"))
+        except NOT_JSON as error:
+            # At the end of the body this is only the place where the stream was cut.
+            if block:
+                self.fail(Fault(f"the stream holds a malformed event: {error}"))
+        if not self.events and len(self._head) < MAX_ERROR_BYTES:
+            self._head += block[:MAX_ERROR_BYTES]
+        return self.parts
+
+    def fail(self, fault: Fault) -> None:
+        self.fault, self.closed = self.fault or fault, True
+
+    def end(self) -> Finish | Fault:
+        """Return how the turn ended, once the body has."""
+        if self.fault:
+            return self.fault
+        if self.reason is None:
+            return self._unfinished()
+        kept = self.opaque()
+        opaque = Opaque(self.origin, msgspec.Raw(msgspec.json.encode(kept))) if kept else None
+        return Finish(self.reason, self.usage, self.served_model, opaque, self.passes)
+
+    def _read_error(self, data: bytes) -> None:
+        """Fail, after the wire has had its chance to find usage in the event."""
+        try:
+            self.read(data)
+        except NOT_JSON:
+            pass
+        finally:
+            self.fail(read_fault(data))
+
+    def _unfinished(self) -> Fault:
+        start = self._head.lstrip()
+        if self.events or not start.startswith((b"{", b"[", b"<")):
+            return Fault("the stream ended before the turn did")
+        if b'"error"' in start and b'"choices"' not in start and b'"output"' not in start:
+            return read_fault(start)
+        text = start.decode(errors="replace")
+        return Fault(f"the reply is not an event stream (check base_url): {text}", "rejected")
+
+
+def count(usage: object, *path: str) -> int | None:
+    """Return the token count at this path, or `None` if what is there is no count."""
+    for key in path:
+        usage = usage.get(key) if isinstance(usage, dict) else None
+    if isinstance(usage, float) and usage.is_integer():
+        usage = int(usage)
+    return usage if type(usage) is int and 0 <= usage < 2**53 else None
+
+
+def openai_tokens(usage: Any, inputs: str, outputs: str) -> Tokens | None:
+    """Read the usage of either OpenAI wire, given its names for the two counts."""
+    read, written = count(usage, inputs), count(usage, outputs)
+    # No request is empty, so a server that says zero has not counted.
+    if not read or written is None:
+        return None
+    cached = count(usage, f"{inputs}_details", "cached_tokens")
+    return Tokens(
+        read,
+        # Gemini and xAI count reasoning in the total alone.
+        max(written, (count(usage, "total_tokens") or 0) - read),
+        count(usage, "prompt_cache_hit_tokens") if cached is None else cached,
+        count(usage, f"{inputs}_details", "cache_write_tokens"),
+    )

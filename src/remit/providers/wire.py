@@ -1,0 +1,253 @@
+"""What the three providers share: their settings, their bound, and the course of one call."""
+
+import asyncio
+import re
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, Callable, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, get_args
+
+import msgspec
+
+from remit.core.errors import UsageError
+from remit.core.messages import Effort
+from remit.ports.provider import Bound, ModelRequest, Part, ProviderError
+from remit.providers.endpoint import Endpoint
+from remit.providers.faults import Fault
+from remit.providers.reply import Reply
+from remit.providers.transcript import Json, Transcript, encode
+from remit.providers.vendors import Vendor
+
+if TYPE_CHECKING:
+    from ssl import SSLContext
+
+    from remit.providers.http import Route
+
+DEFAULT_OUTPUT_TOKENS = 8192
+
+# A token is at least one byte, so a request costs at most its size and what the server adds to it.
+# That was at most 455 tokens in recorded traffic.
+_ADDED_TOKENS = 1024
+
+# How long to wait for what follows a terminal marker: first usage, then the end of the body,
+# without which the connection cannot be used again.
+_USAGE_SECONDS = 5.0
+_END_SECONDS = 0.25
+
+_OWN_KEYS = frozenset(("model", "messages", "input", "system", "instructions", "stream"))
+_FREE_OPTIONS = (
+    r"temperature|top_[pka]|min_p|seed|random_seed|\w+_penalty|logit_bias|(top_)?logprobs"
+    r"|stop(_sequences)?|tool_choice|parallel_tool_calls|response_format|text|verbosity"
+    r"|output_config|reasoning(_effort|_format)?|include(_reasoning)?|thinking|think"
+    r"|chat_template_kwargs|stream_options|store|truncation|metadata|user|safety_identifier"
+    r"|prompt_cache_key|keep_alive|cache_prompt"
+)
+_FREE_VALUES = {"n": (1,), "service_tier": ("auto", "default", "flex", "standard_only")}
+_NOT_REASONING = r"(ft:)?(gpt-[34]|chatgpt-)"
+_SEARCHING_MODEL = r"(^|/)(compound|sonar)|:online|-search-|-search$|deep-research"
+
+
+class Wire(ABC):
+    """A provider that speaks HTTP. It holds no connection, and any number of runs may share it."""
+
+    _home: ClassVar[Vendor]
+    _path: ClassVar[str]
+    _headers: ClassVar[Mapping[str, str]] = {}
+    _reply: ClassVar[type[Reply]]
+
+    def __init__(
+        self,
+        model: str,
+        *,
+        base_url: str | None = None,
+        api_key: str | None = None,
+        temperature: float | None = None,
+        top_p: float | None = None,
+        max_output_tokens: int | None = None,
+        context_window: int | None = None,
+        prompt_caching: bool = True,
+        headers: Mapping[str, str] | None = None,
+        options: Mapping[str, Any] | None = None,
+        ssl_context: "SSLContext | None" = None,
+        bound: Callable[[ModelRequest, Bound], Bound] | None = None,
+    ) -> None:
+        """Name a model and where it is served.
+
+        Args:
+            model: The model's name at the server.
+            base_url: As in the vendor's SDK, and by default from the same variable.
+            api_key: By default from the variable of the vendor that `base_url` belongs to.
+            temperature: Sent only if given.
+            top_p: Sent only if given.
+            max_output_tokens: The most that one turn may write, reasoning included.
+            context_window: In tokens. With it, history is compacted before it overflows.
+            prompt_caching: Whether to ask for caching where it is not automatic.
+            headers: More HTTP headers.
+            options: More members for each request's body. `tools` adds to the agent's.
+            ssl_context: For a private CA or a client certificate.
+            bound: Given a request and the bound for its text, returns the most that it can be
+                billed. A cap needs it for attachments, server tools and options that cost.
+        """
+        if not model.strip():
+            raise UsageError(f"{type(self).__name__} needs the name of a model")
+        for name, size in (
+            ("max_output_tokens", max_output_tokens),
+            ("context_window", context_window),
+        ):
+            if size is not None and (type(size) is not int or size < 1):
+                raise UsageError(f"{name} must be a positive whole number, not {size!r}")
+        try:
+            self._options: Json = msgspec.json.decode(encode(dict(options or {})))
+        except TypeError as error:
+            raise UsageError(f"options must be JSON: {error}") from None
+        if own := _OWN_KEYS.intersection(self._options):
+            raise UsageError(f'options cannot set "{min(own)}", which the runtime writes')
+        self._server_tools: list[Json] = self._options.pop("tools", [])
+        sampling = {"temperature": temperature, "top_p": top_p}
+        self._options = {k: v for k, v in sampling.items() if v is not None} | self._options
+        self.model = model.strip()
+        self.max_output_tokens = max_output_tokens
+        self.context_window = context_window
+        self._caching = prompt_caching
+        self._host_bound = bound
+        self._tls = ssl_context
+        self._endpoint = Endpoint(
+            self._home, self._path, base_url, api_key, {**self._headers, **(headers or {})}
+        )
+        self._origin = f"{self._endpoint.host}{self._path} {self.model}"
+        self._route: Route | None = None
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.model} at {self._endpoint}>"
+
+    @abstractmethod
+    def _start(self, request: ModelRequest) -> Transcript:
+        """Return a transcript with this request's instructions and tools, and no history."""
+
+    @abstractmethod
+    def _settings(self, allowance: int | None, reasoning: Effort | None) -> Json:
+        """Return the body's members for these settings."""
+
+    def _efforts(self) -> tuple[str, ...]:
+        if re.match(_NOT_REASONING, self.model):
+            return ()
+        vendor = self._endpoint.vendor
+        return (vendor and vendor.efforts) or get_args(Effort)
+
+    def _min_output_tokens(self, reasoning: Effort | None) -> int:
+        return 1
+
+    def check(self, reasoning: Effort | None) -> None:
+        """Raise `UsageError` if no request with these settings can succeed."""
+        vendor = self._endpoint.vendor
+        if vendor and not self._endpoint.has_key:
+            raise UsageError(
+                f"{self._place} needs a key: set {vendor.key_variable} or pass api_key="
+            )
+        if reasoning is not None and reasoning not in (efforts := self._efforts()):
+            choice = f"use one of {', '.join(efforts)}" if efforts else "leave it unset"
+            raise UsageError(f'{self._place} does not take reasoning="{reasoning}"; {choice}')
+        least = self._min_output_tokens(reasoning)
+        if (self.max_output_tokens or least) < least:
+            raise UsageError(f"{self._place} needs max_output_tokens of at least {least}")
+
+    def bound(self, request: ModelRequest) -> Bound:
+        """Return the most that this request can be billed, or raise `UsageError` with why not."""
+        transcript = self._transcript(request)
+        size = len(transcript.body) - (transcript.media_bytes or 0) + len(encode(self._options))
+        text = Bound(
+            size + _ADDED_TOKENS,
+            self.max_output_tokens or DEFAULT_OUTPUT_TOKENS,
+            self._min_output_tokens(request.reasoning),
+        )
+        if self._host_bound:
+            return self._host_bound(request, text)
+        if cause := self._unbounded(transcript):
+            raise UsageError(
+                f"a token or cost cap cannot hold for {self.model}, because {cause} has no provable"
+                f" bound; drop it or the cap, or give {type(self).__name__} your own bound="
+            )
+        return text
+
+    async def stream(self, request: ModelRequest) -> AsyncGenerator[Part, None]:
+        """Send one request, once, and yield its parts."""
+        try:
+            transcript = self._transcript(request)
+            route = self._route or await asyncio.to_thread(self._find_route)
+        except UsageError as error:
+            raise self._error(Fault(str(error), "rejected"), billed=False) from None
+        response = await route.post(request.resources, self._body(transcript, request))
+        if isinstance(response, tuple):
+            raise self._error(*response)
+        reply = self._reply(self.model, self._origin, transcript.actions)
+        try:
+            deadline, events = None, 0
+            while True:
+                block = await route.read(response, deadline)
+                for part in reply.feed(block):
+                    yield part
+                if not block or reply.fault:
+                    break
+                if reply.reason and reply.events > events:
+                    patience = _END_SECONDS if reply.closed else _USAGE_SECONDS
+                    deadline, events = asyncio.get_running_loop().time() + patience, reply.events
+        finally:
+            # This closes the connection, unless the body was read to its end.
+            response.release()
+        end = reply.end()
+        if isinstance(end, Fault):
+            raise self._error(end, billed=True, reply=reply)
+        yield end
+
+    @property
+    def _place(self) -> str:
+        return f"{self.model} at {self._endpoint.address}"
+
+    def _find_route(self) -> "Route":
+        from remit.providers.http import Route
+
+        self._route = Route(self._endpoint, self._tls)
+        return self._route
+
+    def _transcript(self, request: ModelRequest) -> Transcript:
+        transcript: Transcript | None = request.memo.get(self)
+        if transcript is None or not transcript.begins(request):
+            transcript = request.memo[self] = self._start(request)
+        transcript.extend(request.history)
+        return transcript
+
+    def _body(self, transcript: Transcript, request: ModelRequest) -> bytes:
+        limits = filter(None, (request.max_output_tokens, self.max_output_tokens))
+        settings = self._settings(min(limits, default=None), request.reasoning)
+        for key, value in self._options.items():
+            ours = settings.get(key)
+            both = isinstance(ours, dict) and isinstance(value, dict) and "type" not in value
+            settings[key] = {**settings[key], **value} if both else value
+        members = {key: value for key, value in settings.items() if value is not None}
+        rest = encode({"stream": True, **members})
+        return b"".join((transcript.body, transcript.closing, b",", rest[1:]))
+
+    def _unbounded(self, transcript: Transcript) -> str | None:
+        if transcript.media_bytes is not None:
+            return "an attachment"
+        if self._server_tools or re.search(_SEARCHING_MODEL, self.model):
+            return "a tool that the server runs"
+        for key, value in self._options.items():
+            free = re.fullmatch(_FREE_OPTIONS, key) or value in _FREE_VALUES.get(key, ())
+            if not free or (key == "reasoning" and _adds_work(value)):
+                return f'the option "{key}"'
+        return None
+
+    def _error(self, fault: Fault, billed: bool, reply: Reply | None = None) -> ProviderError:
+        return ProviderError(
+            f"{self._place}: {self._endpoint.scrub(fault.message)}",
+            kind=fault.kind,
+            billed=billed,
+            retry_after=fault.retry_after,
+            usage=reply.usage if reply else None,
+            served_model=reply.served_model if reply else None,
+        )
+
+
+def _adds_work(reasoning: object) -> bool:
+    """Say whether this reasoning option does more than choose an effort and what is shown."""
+    return isinstance(reasoning, dict) and not reasoning.keys() <= {"effort", "summary", "exclude"}
