@@ -259,6 +259,12 @@ async def test_only_writable_mounts_can_be_changed(confined, tmp_path):
     assert (tmp_path / "copy/new").exists()
 
 
+async def test_a_link_that_already_shows_can_be_asked_for(confined, tmp_path):
+    (tmp_path / "link").symlink_to("/bin/sh")
+    mounts = (Mount(tmp_path), Mount(tmp_path / "link"))
+    assert (await confined.run(sh("./link -c true", tmp_path, mounts=mounts))).exit_code == 0
+
+
 async def test_hidden_paths_cannot_be_read_replaced_or_moved(confined, tmp_path):
     (tmp_path / "app/keys").mkdir(parents=True)
     for name in ("app/.env", "app/keys/key", "real.env"):

@@ -100,6 +100,13 @@ def _plan(requested: list[Mount]) -> list[Mount]:
     def on_host(path: Path, mount: Mount) -> Path:
         return (mount.source or mount.target) / path.relative_to(mount.target)
 
+    # A path that already shows needs no mount, and if it is a link, cannot have one.
+    for target, mount in list(shown.items()):
+        outer = holder(target.parent)
+        same = outer and outer is not mount and outer.access == mount.access == "read"
+        if outer and same and on_host(target, outer) == (mount.source or target):
+            del shown[target]
+
     plan = dict(shown)
     for target in (mount.target for mount in requested if mount.access == "hidden"):
         # A link cannot be covered, so cover what it leads to, wherever that shows.

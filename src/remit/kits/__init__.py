@@ -1,0 +1,1 @@
+"""Ready-made rulebooks with their tools."""

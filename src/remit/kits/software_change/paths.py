@@ -1,0 +1,60 @@
+"""Which paths a proposer may name, and which of them are tests."""
+
+import re
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+
+from remit.core.errors import Refused, UsageError
+
+TESTS = (
+    *("tests/", "test/", "__tests__/", "spec/", "testdata/", "__snapshots__/", "conftest.py"),
+    *("test_*", "test.*", "tests.*", "*_test.*", "*_tests.*", "*_spec.*", "*.test.*", "*.spec.*"),
+)
+# Windows and macOS ignore letter case, some invisible characters, and what trails a name.
+_GIT = re.compile(r"(\.git|git~1)[. ]*(:.*)?", re.IGNORECASE)
+
+
+def checked(path: str) -> str:
+    """Return a path that stays in the workspace in git's form, where "" is the workspace."""
+    parts = [part for part in path.split("/") if part not in ("", ".")]
+    if not path.isprintable() or "\\" in path:
+        raise Refused("A path cannot contain a backslash or an invisible character.")
+    if len(path.encode()) > 1024 or any(len(part.encode()) > 255 for part in parts):
+        raise Refused("A path can have at most 1024 bytes, and each name in it 255.")
+    if path.startswith("/") or ".." in parts:
+        raise Refused(f'{path} is outside the workspace. Give a relative path without "..".')
+    if any(_GIT.fullmatch(part) for part in parts):
+        raise Refused(f"{path} is git's own data, which is out of reach.")
+    return "/".join(parts)
+
+
+class Globs:
+    """Patterns as in .gitignore: one with no slash before its end matches at any depth."""
+
+    def __init__(self, patterns: str | Iterable[str]) -> None:
+        self.patterns = (patterns,) if isinstance(patterns, str) else tuple(patterns)
+        if not self.patterns:
+            raise UsageError('Name the test files with at least one pattern, such as "tests/".')
+        self._parts = []
+        for pattern in self.patterns:
+            parts = [part for part in pattern.split("/") if part not in ("", ".")]
+            if not parts or ".." in parts or pattern.startswith("!"):
+                raise UsageError(f'"{pattern}" is no pattern for test files. Try "tests/".')
+            anywhere = [] if "/" in pattern.rstrip("/") else ["**"]
+            inside = ["*"] if pattern.endswith("/") else []
+            self._parts.append([*anywhere, *parts, *inside])
+
+    def match(self, path: str) -> bool:
+        """Return whether a pattern matches the file or a folder that holds it."""
+        names = path.split("/")
+        return any(_starts(names, parts) for parts in self._parts)
+
+
+def _starts(names: list[str], parts: list[str]) -> bool:
+    reached = {0}
+    for part in parts:
+        if part == "**":
+            reached = set(range(min(reached, default=len(names)), len(names)))
+        else:
+            reached = {n + 1 for n in reached if n < len(names) and fnmatchcase(names[n], part)}
+    return bool(reached)

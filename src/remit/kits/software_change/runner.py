@@ -1,0 +1,228 @@
+"""Running a project's tests: the port, and the runner that uses a sandbox."""
+
+import asyncio
+import os
+import re
+import shlex
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from msgspec import structs
+
+from remit.core.errors import RemitError, UsageError
+from remit.kits.software_change import toolchains
+from remit.sandboxes import Bubblewrap, CannotStart, Command, CommandLimits, Mount, Sandbox
+from remit.sandboxes.bubblewrap import SYSTEM
+from remit.sandboxes.process import to_the_end
+
+_OFFLINE = {"UV_OFFLINE": "1", "CARGO_NET_OFFLINE": "true", "GOPROXY": "off"}
+_CHECK = """
+    sh -n -c "$1" || exit
+    case $2 in */*) test -x "$2" ;; *) command -v "$2" >/dev/null ;; esac && exit
+    echo "$2 is not found, or is not executable."; exit 1
+"""
+_LIMITS = CommandLimits(seconds=600, output_bytes=8000)
+
+
+class NoVerdict(RemitError):
+    """The tests neither passed nor failed."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TestJob:
+    """What to test. Each job is given to a runner once."""
+
+    __test__ = False
+
+    command: str
+    """A line for /bin/sh, to be run in the workspace's place in the copy."""
+    tree: str
+    """The id of the git tree under test."""
+    copy: Path
+    """That tree's files. The runner may change them, and they are deleted afterwards."""
+    scratch: Path
+    """An empty folder, which is deleted with the copy."""
+    root: Path
+    """The user's checkout, which the runner must not change."""
+    workspace: Path
+    """`root`, or a folder in it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TestResult:
+    __test__ = False
+
+    exit_code: int
+    """Zero means that the tests passed."""
+    output: str
+    confinement: str
+
+
+class TestRunner(Protocol):
+    """Trusted code: what `run` returns becomes evidence."""
+
+    async def check(self, job: TestJob) -> None:
+        """Raise if the job could not be run, without running it."""
+
+    async def run(self, job: TestJob) -> TestResult:
+        """Run the tests. Raise if there is no verdict, as after a timeout."""
+
+
+class SandboxRunner:
+    """Runs the tests in a sandbox, on the copy, which stands in the checkout's place.
+
+    Installed dependencies and toolchains are readable. `readable` adds paths, absolute or relative
+    to the workspace, and `env` adds variables.
+    """
+
+    def __init__(
+        self,
+        sandbox: Sandbox | None = None,
+        *,
+        readable: Iterable[str | os.PathLike[str]] = (),
+        env: Mapping[str, str] = {},
+        network: bool = False,
+        limits: CommandLimits = _LIMITS,
+    ) -> None:
+        self._sandbox = sandbox or Bubblewrap()
+        self._readable = [Path(path).expanduser() for path in readable]
+        self._env, self._network, self._limits = dict(env), network, limits
+
+    async def check(self, job: TestJob) -> None:
+        words = [word for word in _words(job.command) if not re.match(r"\w+=", word)]
+        # Only the shell knows what a line runs if it starts with an expansion or sets the PATH.
+        plain = words and not re.search(r"PATH=|[$`*?]", job.command) and words[0][0] not in "(~<>"
+        argv = ("/bin/sh", "-c", _CHECK, "sh", job.command, words[0] if plain else "sh")
+        command = await to_the_end(asyncio.to_thread(self._prepare, job))
+        result = await self._sandbox.run(structs.replace(command, argv=argv))
+        if result.exit_code != 0:
+            raise _cannot_start(job, result.stdout.text() + result.stderr.text())
+
+    async def run(self, job: TestJob) -> TestResult:
+        result = await self._sandbox.run(await to_the_end(asyncio.to_thread(self._prepare, job)))
+        output = result.stdout.text() + result.stderr.text()
+        if result.exit_code is None:
+            limit = f"{self._limits.seconds:g} s" if result.ending == "timed_out" else "memory"
+            raise NoVerdict(
+                f"The tests were stopped at their limit of {limit}, which proves nothing. "
+                f"The end of their output:\n{output[-2000:]}"
+            )
+        if result.exit_code in (126, 127):  # The shell's codes for a program that it cannot run.
+            raise _cannot_start(job, output)
+        confinement = result.applied.confinement
+        return TestResult(exit_code=result.exit_code, output=output, confinement=confinement)
+
+    def _prepare(self, job: TestJob) -> Command:
+        granted = [Path(os.path.normpath(job.workspace / path)) for path in self._readable]
+        for path in granted:
+            if not path.exists():
+                raise UsageError(f"{path} is listed as readable, but does not exist.")
+        inside = [path for path in granted if job.root in path.parents]
+        installed = [
+            path for path in (*toolchains.dependencies(job.root), *inside) if _vacant(job, path)
+        ]
+        env = {
+            **toolchains.variables(),
+            **({} if self._network else _OFFLINE),
+            "UV_NO_SYNC": "1",
+            "HOME": str(Path.home()),
+        }
+        if self._sandbox.confinement == "none":
+            cwd, mounts = _in_copy(job, job.workspace), []
+            env |= _link(job, installed)
+        else:
+            cwd, mounts = job.workspace, _mounts(job, installed, granted)
+        return Command(
+            argv=("/bin/sh", "-c", f"exec 2>&1; {job.command}"),
+            cwd=cwd,
+            env=env | self._env,
+            mounts=tuple(mounts),
+            network=self._network,
+            limits=self._limits,
+        )
+
+
+def _words(line: str) -> list[str]:
+    lexer = shlex.shlex(line, posix=True, punctuation_chars=True)
+    lexer.whitespace_split = True
+    try:
+        return [word for word in lexer if word]
+    except ValueError:
+        return []  # The shell says what is wrong with it.
+
+
+def _cannot_start(job: TestJob, output: str) -> CannotStart:
+    return CannotStart(
+        f'The test command "{job.command}" cannot start: {output[-2000:].strip()}\nIts program '
+        "must be on the PATH, committed, or in a dependency folder such as .venv or node_modules."
+    )
+
+
+def _in_copy(job: TestJob, path: Path) -> Path:
+    return job.copy / path.relative_to(job.root)
+
+
+def _vacant(job: TestJob, path: Path) -> bool:
+    """Return whether `path` can be added to the copy without covering or leaving the tree."""
+    place = _in_copy(job, path)
+    way = [folder for folder in place.parents if job.copy in folder.parents]
+    blocked = any(folder.is_symlink() or folder.is_file() for folder in way)
+    return not blocked and not os.path.lexists(place)
+
+
+def _mounts(job: TestJob, installed: list[Path], granted: list[Path]) -> list[Mount]:
+    home = Path.home()
+    words = [os.path.expanduser(word) for word in _words(job.command)]  # noqa: PTH111
+    found = toolchains.toolchains(words, job.workspace, installed)
+    outside = [path for path in found if path.is_absolute() and os.access(path, os.R_OK)]
+    outside += [path for path in installed if path.is_symlink()]
+    # What holds the home directory or the checkout would show everything else in them.
+    wanted = {
+        each
+        for path in outside
+        if not any(whole.resolve().is_relative_to(path.resolve()) for whole in (home, job.root))
+        for each in (Path(os.path.normpath(path)), path.resolve())
+    }
+    shown = [job.root, *(Path("/", name) for name in SYSTEM)]
+    mounts = [Mount(job.root, "write", job.copy), *map(Mount, installed)]
+    for path in sorted({*wanted, *granted}):
+        if not any(path.is_relative_to(folder) for folder in shown):
+            shown.append(path)
+            mounts.append(Mount(path))
+    if home != Path("/") and not any(home.is_relative_to(folder) for folder in shown):
+        mounts.append(Mount(home, "write", job.scratch))
+    return mounts
+
+
+def _link(job: TestJob, installed: list[Path]) -> dict[str, str]:
+    """Stand in for mounts with links, and return variables that lead imports to the copy."""
+    for path in installed:
+        _mirror(path, _in_copy(job, path))
+    environments = [*installed, *(Path(entry).parent for entry in os.get_exec_path())]
+    environments += [Path(word).parent.parent for word in _words(job.command) if word[0] == "/"]
+    imports = [
+        str(_in_copy(job, path.resolve()))
+        for environment in environments
+        for path in toolchains.import_paths(environment)
+        if path.is_absolute() and path.resolve().is_relative_to(job.root)
+    ]
+    variables = {"PYTHONDONTWRITEBYTECODE": "1", "TMPDIR": str(job.scratch)}
+    return variables | ({"PYTHONPATH": os.pathsep.join(imports)} if imports else {})
+
+
+def _mirror(source: Path, place: Path) -> None:
+    """Link a dependency. A package that links back into a Node workspace must find the copy."""
+    if os.path.lexists(place):
+        return
+    place.parent.mkdir(parents=True, exist_ok=True)
+    if source.is_dir() and (source.name == "node_modules" or source.name.startswith("@")):
+        place.mkdir()
+        for package in source.iterdir():
+            if package.is_symlink():
+                (place / package.name).symlink_to(package.readlink())
+            else:
+                _mirror(package, place / package.name)
+    else:
+        place.symlink_to(source)

@@ -1,0 +1,81 @@
+"""Files as a model reads and writes them, with their line endings and encoding left alone."""
+
+import re
+from codecs import BOM_UTF8
+
+from remit.core.errors import Refused
+
+FILE_BYTES = 16 * 2**20
+PAGE_BYTES = 24_000
+LINE_CHARACTERS = 2_000
+
+
+def page(lines: list[str], start: int) -> str:
+    """Return as many lines as fit, from the one numbered `start`."""
+    if not 1 <= start <= max(len(lines), 1):
+        raise Refused(f"start_line must be from 1 to {max(len(lines), 1)}.")
+    shown, size = [], 0
+    for number in range(start, len(lines) + 1):
+        line = lines[number - 1]
+        if len(line) > LINE_CHARACTERS:
+            line = f"{line[:LINE_CHARACTERS]}[{len(line) - LINE_CHARACTERS} more characters]"
+        if (size := size + len(line.encode()) + 1) > PAGE_BYTES:
+            shown.append(f"[{len(lines)} lines in all. Continue with start_line={number}.]")
+            break
+        shown.append(line)
+    return "\n".join(shown) if lines else "[empty]"
+
+
+def lines(data: bytes) -> list[str]:
+    _require_text(data)
+    text = data.decode("utf-8-sig", "replace").replace("\r\n", "\n")
+    return text.removesuffix("\n").split("\n") if text else []
+
+
+def rewrite(data: bytes, content: str) -> bytes:
+    """Return `content` in the style of the file `data`, which is empty for a new one."""
+    _require_text(data)
+    mark = BOM_UTF8 if data.startswith(BOM_UTF8) else b""
+    return mark + _encode(content, data, data).removeprefix(mark)
+
+
+def replace(data: bytes, old: str, new: str) -> bytes:
+    """Return `data` with its one occurrence of `old` replaced. Any line ending matches any."""
+    _require_text(data)
+    if not old:
+        raise Refused("old is empty. Give the text to replace, or give content for the whole file.")
+    pattern = re.compile(
+        rb"\r?\n".join(map(re.escape, re.split(rb"\r?\n", _encode(old, b"", b""))))
+    )
+    if (found := pattern.search(data)) is None:
+        raise Refused("old is not in the file. Inspect the file and copy the text exactly.")
+    if pattern.search(data, found.start() + 1 + found[0].startswith(b"\r\n")):
+        raise Refused("old is in the file more than once. Include more of the lines round it.")
+    nearby = data[found.start() : data.find(b"\n", found.end()) + 1 or None]
+    encoded = _encode(new, data, nearby if b"\n" in nearby else data)
+    return data[: found.start()] + encoded + data[found.end() :]
+
+
+def visible(data: bytes) -> str:
+    """Return text in which no character can hide, move or erase another."""
+    text = data.decode(errors="backslashreplace").replace("\r\n", "␍\n")
+    return re.sub(r"[^\n\t -~]", lambda m: m[0] if m[0].isprintable() else ascii(m[0])[1:-1], text)
+
+
+def _require_text(data: bytes) -> None:
+    if b"\0" in data:
+        raise Refused("The file is binary or UTF-16. It can be deleted, but not read or edited.")
+
+
+def _encode(text: str, file: bytes, endings: bytes) -> bytes:
+    if "\0" in text:
+        raise Refused("Text cannot contain a NUL character.")
+    try:
+        encoded = text.encode()
+        if not text.isascii():
+            file.decode()
+    except UnicodeError:
+        raise Refused("The file or the text is not UTF-8, so only ASCII can be written.") from None
+    if 2 * endings.count(b"\r\n") > endings.count(b"\n"):
+        return encoded.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n")
+    return encoded

@@ -1,0 +1,364 @@
+"""The git layer, on repositories as people really have them."""
+
+import os
+import subprocess
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from remit.core.errors import Refused, UsageError
+from remit.kits.software_change import merge, text, trees
+from remit.kits.software_change.branch import Branch, branch_name
+from remit.kits.software_change.git import Git, locate
+from remit.kits.software_change.paths import TESTS, Globs, checked
+from tests.kits.software_change.project import Project
+
+
+def opened(project, folder=""):
+    root, prefix = locate(project.root / folder)
+    return Branch.open(Git(root), prefix, "case")
+
+
+def put(project, path, content, folder=""):
+    change = None if content is None else lambda data: text.rewrite(data or b"", content)
+    opened(project, folder).edit(path, change, "Change\n\nmark")
+
+
+def swap(project, path, old, new):
+    opened(project).edit(path, lambda data: text.replace(data, old, new), "Change")
+
+
+def test_edits_make_one_commit_and_leave_the_checkout_alone(project):
+    project.write({"calc.sh": "staged\n"})
+    project.git("add", "calc.sh")
+    before = project.state()
+    put(project, "docs/draft.md", "withdrawn later\n")
+    put(project, "docs/draft.md", None)
+    put(project, "docs/guide.md", "guide\n")
+    assert project.state() == before
+    log = project.git("log", "--format=%an", "--name-only", "main..remit/case")
+    assert log.split() == ["Remit", "docs/guide.md"]
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (b"a\nb\nc\n", b"x\ny\nz\nc\n"),
+        (b"\xef\xbb\xbfa\r\nb\r\nc", b"\xef\xbb\xbfx\r\ny\r\nz\r\nc"),
+        (b"caf\xe9\na\nb\n", b"caf\xe9\nx\ny\nz\n"),
+        (b"1\n2\n3\na\r\nb\r\n", b"1\n2\n3\nx\r\ny\r\nz\r\n"),
+    ],
+)
+def test_an_edit_keeps_encoding_line_endings_and_mode(project, before, after):
+    project.write({"file": before})
+    (project.root / "file").chmod(0o755)
+    project.commit({"file": before})
+    assert "a\nb" in opened(project).inspect("file", 1)
+    swap(project, "file", "a\nb", "x\ny\nz")
+    merge.merge(opened(project))
+    assert project.read("file") == after
+    assert os.access(project.root / "file", os.X_OK)
+
+
+def test_a_rewritten_file_keeps_its_style():
+    assert text.rewrite(b"\xef\xbb\xbfa\r\n", "b\nc\n") == b"\xef\xbb\xbfb\r\nc\r\n"
+
+
+@pytest.mark.parametrize(
+    ("data", "old", "new", "reason"),
+    [
+        (b"aaa", "aa", "", "more than once"),
+        (b"abc", "x", "", "not in the file"),
+        (b"abc", "", "x", "old is empty"),
+        (b"caf\xe9", "caf", "é", "not UTF-8"),
+        ("abc".encode("utf-16"), "a", "b", "binary or UTF-16"),
+        (b"abc", "a", "\0", "NUL"),
+        (b"abc", "a", "\ud800", "not UTF-8"),
+    ],
+)
+def test_a_doubtful_replacement_is_refused(data, old, new, reason):
+    with pytest.raises(Refused, match=reason):
+        text.replace(data, old, new)
+
+
+@given(st.text("ab\n"), st.text("ab\n"), st.text("ab\né"), st.sampled_from(["X", "\nX", "X\n"]))
+def test_a_crlf_file_is_edited_as_its_plain_twin_is(start, end, new, old):
+    plain = f"{start}{old}{end}\n".encode()
+    twin = text.replace(plain.replace(b"\n", b"\r\n"), old, new)
+    assert text.replace(plain, old, new) == f"{start}{new}{end}\n".encode()
+    assert twin == f"{start}{new}{end}\n".replace("\n", "\r\n").encode()
+
+
+@pytest.mark.parametrize(
+    ("path", "reason"),
+    [
+        ("../outside", "outside the workspace"),
+        ("/absolute", "outside the workspace"),
+        (".git/hooks/pre-commit", "git's own"),
+        ("sub/.GIT/config", "git's own"),
+        (".git. /config", "git's own"),
+        (".g\u200cit/config", "invisible"),
+        ("a\\b", "backslash"),
+        ("a\nb", "invisible"),
+        ("x" * 256, "at most"),
+        ("", "folder"),
+        ("tests", "folder"),
+        ("link", "symbolic link"),
+        ("link/new", "cannot hold files"),
+        ("calc.sh/new", "cannot hold files"),
+        ("module", "submodule"),
+        ("module/new", "cannot hold files"),
+        ("Tests/zero.sh", "letter case"),
+        ("tests/ZERO.sh", "letter case"),
+        (".env", "ignored"),
+        ("build/deep/out", "ignored"),
+    ],
+)
+def test_a_path_that_is_not_a_plain_file_of_the_project_is_refused(project, path, reason):
+    (project.root / "link").symlink_to("tests")
+    project.git("update-index", "--add", "--cacheinfo", f"160000,{'1' * 40},module")
+    project.git("add", "link")
+    project.git("commit", "-qm", "Odd entries")
+    with pytest.raises(Refused, match=reason):
+        put(project, path, "x")
+    assert opened(project).tip.commit == opened(project).base.commit
+
+
+@pytest.mark.parametrize("path", ["--help", ":(top)x", ":!x", "*", "tests/[z]ero.sh", "é ü/'\"x"])
+def test_an_odd_name_is_only_a_name(project, path):
+    put(project, path, "needle\n")
+    branch = opened(project)
+    assert branch.inspect(path, 1) == "needle"
+    assert branch.search("e", path, regex=False, ignore_case=False) == f"{path}:1: needle"
+    merge.merge(branch)
+    assert project.read(path) == b"needle\n"
+
+
+@given(st.text("./aGIT\\git "))
+def test_a_checked_path_stays_inside(path):
+    try:
+        parts = checked(path).lower().split("/")
+    except Refused:
+        return
+    assert not {"..", ".", ".git"} & set(parts)
+    assert parts == [""] or "" not in parts
+
+
+@pytest.mark.parametrize(
+    ("patterns", "tests", "others"),
+    [
+        (TESTS, "tests/a/b.txt x/test_a.py a_test.go s/a.spec.ts", "latest.py tests src/a.py"),
+        ("tests/**", "tests/a tests/a/b", "x/tests/a tests"),
+        ("./t/*.py", "t/a.py", "t/x/a.py a.py"),
+        (["**/check_*.py", "/qa"], "check_a.py a/b/check_a.py qa/x", "check_a.c x/qa/y"),
+    ],
+)
+def test_patterns_for_test_files(patterns, tests, others):
+    assert [p for p in f"{tests} {others}".split() if Globs(patterns).match(p)] == tests.split()
+
+
+@given(st.lists(st.text() | st.text("aA./-@{ lock"), unique=True, min_size=2, max_size=4))
+def test_every_case_has_a_valid_branch_of_its_own(cases):
+    names = [branch_name(case) for case in cases]
+    assert len({name.lower() for name in names}) == len(cases)
+    assert names[0].count("/") == 1
+    assert subprocess.run(["git", "check-ref-format", f"refs/heads/{names[0]}"]).returncode == 0
+
+
+def test_long_files_and_many_matches_come_in_pages(project):
+    project.commit({"big": "".join(f"line {n}\n" for n in range(1, 9001)), "wide": "e" * 99_999})
+    branch = opened(project)
+    *lines, more = branch.inspect("big", 1).split("\n")
+    assert more == f"[9000 lines in all. Continue with start_line={len(lines) + 1}.]"
+    assert branch.inspect("big", 9000) == "line 9000"
+    assert branch.inspect(".", 1).split() == ".gitignore big calc.sh check tests/ wide".split()  # noqa: SIM905
+    found = branch.search("^LINE [0-9]+", "", regex=True, ignore_case=True).split("\n")
+    assert (found[0], len(found), found[-1][:15]) == ("big:1: line 1", 201, "[There are more")
+    assert branch.search("ee", "", regex=False, ignore_case=False) == "wide:1: " + "e" * 200
+    with pytest.raises(Refused, match="grep failed"):
+        branch.search("(", "", regex=True, ignore_case=False)
+
+
+def test_nothing_configured_runs_a_program_or_hides_a_change(project, tmp_path, monkeypatch):
+    trap = f"#!/bin/sh\necho $0 $* >> {tmp_path}/ran\n"
+    hooks = ("reference-transaction", "post-index-change", "post-merge", "post-checkout")
+    attributes = "* filter=a.b diff=a merge=a\nhidden -diff\n"
+    project.commit({"trap": trap, ".gitattributes": attributes, "shared": "1\n2\n3\n4\n5\n"})
+    project.commit({f"hooks/{name}": trap for name in hooks})
+    swap(project, "shared", "1", "one")
+    project.commit({"shared": "1\n2\n3\n4\nfive\n"})
+    program = f"'{project.root}/trap'"
+    programs = "core.fsmonitor core.pager diff.external diff.a.command diff.a.textconv"
+    programs += " filter.a.b.clean filter.a.b.smudge filter.a.b.process merge.a.driver"
+    settings = dict.fromkeys(programs.split(), program) | {
+        "core.hooksPath": "hooks",
+        "filter.a.b.required": "true",
+        "commit.gpgSign": "true",
+        "gpg.program": f"{project.root}/trap",
+        "color.ui": "always",
+        "grep.column": "true",
+    }
+    for key, value in settings.items():
+        project.git("config", key, value)
+    monkeypatch.setenv("GIT_EXTERNAL_DIFF", program)
+    monkeypatch.setenv("GIT_DIR", str(tmp_path))
+    monkeypatch.setenv("GIT_INDEX_FILE", str(tmp_path / "ran"))
+
+    opened(project).rebase("Change", drop_conflicts=False)
+    put(project, "sub/.gitattributes", "* -diff filter=a.b export-ignore\n")
+    put(project, "sub/new", "first\n")
+    put(project, "hidden", "second\x1b[2K\rthird\u202e\n")
+    branch = opened(project)
+    assert "+first\n" in branch.diff()
+    assert "+second\\x1b[2K\\rthird\\u202e\n" in branch.diff()
+    assert branch.search("first", "", regex=False, ignore_case=False) == "sub/new:1: first"
+    trees.export(branch.git, branch.tip.tree, tmp_path / "copy")
+    assert (tmp_path / "copy/sub/new").read_text() == "first\n"
+    merge.merge(branch)
+    assert project.read("shared") == b"one\n2\n3\n4\nfive\n"
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_merge_keeps_unrelated_work(project):
+    put(project, "calc.sh", "fixed\n")
+    put(project, "tests/zero.sh", None)
+    put(project, "tests", "a folder became a file\n")
+    project.write({"check": "staged\n", "notes": "untracked\n", ".env": "ignored\n"})
+    project.git("add", "check")
+    project.write({"check": "modified\n"})
+    os.utime(project.root / "calc.sh", (0, 0))
+    merge.merge(opened(project))
+    assert project.git("rev-parse", "main") == project.git("rev-parse", "remit/case")
+    assert project.git("status", "--porcelain").split("\n") == ["MM check", "?? notes"]
+    assert (project.read("calc.sh"), project.read(".env")) == (b"fixed\n", b"ignored\n")
+
+
+OBSTACLES = {
+    "modified": lambda p: p.write({"calc.sh": "mine"}),
+    "staged": lambda p: (p.write({"calc.sh": "mine"}), p.git("add", "calc.sh")),
+    "assumed unchanged": lambda p: (
+        p.git("update-index", "--assume-unchanged", "calc.sh"),
+        p.write({"calc.sh": "mine"}),
+    ),
+    "skipped": lambda p: (
+        p.git("update-index", "--skip-worktree", "calc.sh"),
+        p.write({"calc.sh": "mine"}),
+    ),
+    "modified and to be deleted": lambda p: p.write({"tests/zero.sh": "mine"}),
+    "untracked": lambda p: p.write({"new/file": "mine"}),
+    "ignored": lambda p: p.write({"new/file": "mine", ".git/info/exclude": "new\n"}),
+    "ignored in the way": lambda p: p.write({"new": "mine", ".git/info/exclude": "new\n"}),
+    "ignored inside": lambda p: p.write({"new/file/debug.log": "mine"}),
+    "link in the way": lambda p: (p.root / "new").symlink_to("tests"),
+    "locked index": lambda p: p.write({".git/index.lock": ""}),
+    "locked target": lambda p: p.write({".git/refs/heads/main.lock": ""}),
+    "moved": lambda p: p.commit({"other": "x"}),
+    "rebasing": lambda p: p.write({".git/rebase-merge/head-name": "refs/heads/main\n"}),
+}
+
+
+@pytest.mark.parametrize("obstacle", OBSTACLES)
+def test_a_merge_that_would_lose_work_changes_nothing(project, obstacle):
+    put(project, "calc.sh", "fixed\n")
+    put(project, "new/file", "new\n")
+    put(project, "tests/zero.sh", None)
+    OBSTACLES[obstacle](project)
+    before = project.state()
+    with pytest.raises(Refused):
+        merge.merge(opened(project))
+    assert project.state() == before
+    assert not merge.recover(opened(project))
+
+
+def test_a_target_that_moves_at_the_last_moment_is_not_overwritten(project):
+    put(project, "calc.sh", "fixed\n")
+    branch = opened(project)
+    project.commit({"other": "x"})
+    before = project.state()
+    with pytest.raises(Refused):
+        merge.merge(branch)
+    assert project.state() == before
+
+
+@pytest.mark.parametrize("elsewhere", [False, True])
+def test_a_merge_follows_the_target_not_the_checkout(project, tmp_path, elsewhere):
+    put(project, "calc.sh", "fixed\n")
+    project.git("switch", "-qc", "other")
+    if elsewhere:
+        project.git("worktree", "add", "-q", str(tmp_path / "linked"), "main")
+    before = project.state()
+    merge.merge(opened(project))
+    assert (project.git("show", "main:calc.sh"), project.state()) == ("fixed", before)
+    assert not elsewhere or (tmp_path / "linked/calc.sh").read_text() == "fixed\n"
+
+
+def test_a_workspace_can_be_a_folder_of_a_linked_work_tree(project, tmp_path):
+    project.git("worktree", "add", "-qb", "topic/one", str(tmp_path / "linked"))
+    linked = Project(tmp_path / "linked")
+    put(linked, "new", "add\n", folder="tests")
+    branch = opened(linked, "tests")
+    assert branch.inspect("", 1) == "new\nzero.sh"
+    assert branch.search("add", "", regex=False, ignore_case=False).startswith("new:1: add\nzero")
+    merge.merge(branch)
+    assert linked.read("tests/new") == b"add\n"
+    assert not (project.root / "tests/new").exists()
+
+
+def test_an_interrupted_merge_is_finished(project):
+    put(project, "new", "new\n")
+    project.git("read-tree", "-m", "-u", "main", "remit/case")
+    assert merge.recover(opened(project))
+    assert (project.git("status", "--porcelain"), project.git("show", "main:new")) == ("", "new")
+    project.commit({"later": "x"})
+    assert merge.recover(opened(project))
+
+
+def test_an_interrupted_rebase_is_finished(project):
+    put(project, "new", "new\n")
+    base = opened(project).base
+    project.commit({"other": "x"})
+    assert not opened(project).recover("rebased")
+    opened(project).rebase("Change\n\nrebased\n", drop_conflicts=False)
+    project.git("update-ref", base.name, base.commit)
+    assert opened(project).recover("rebased")
+    assert opened(project).base.commit == project.git("rev-parse", "main")
+
+
+def test_a_conflict_has_a_way_out(project):
+    for path in ("calc.sh", "kept", "clash/file", "same", "check"):
+        put(project, path, "ours\n")
+    project.git("rm", "-q", "check")
+    project.commit({"calc.sh": "theirs\n", "clash": "theirs\n", "same": "ours\n"})
+    with pytest.raises(Refused, match=r"calc\.sh, check, clash/file\. Rebase with drop_conflicts"):
+        opened(project).rebase("Change", drop_conflicts=False)
+    assert len(opened(project).rebase("Change", drop_conflicts=True)) == 3
+    assert project.git("diff", "--name-only", "main", "remit/case") == "kept"
+    merge.merge(opened(project))
+
+
+def test_a_branch_that_a_person_has_checked_out_is_not_moved(project):
+    put(project, "new", "new\n")
+    project.git("switch", "-q", "remit/case")
+    with pytest.raises(Refused, match="checked out"):
+        put(project, "new", "newer\n")
+
+
+def test_a_branch_of_the_users_is_not_taken_over(project):
+    project.git("branch", "remit/case")
+    with pytest.raises(UsageError, match="in the way"):
+        opened(project)
+
+
+def test_a_copy_has_submodules_and_no_bytecode(project, tmp_path):
+    inner = Project(project.root / "inner")
+    project.git("init", "-q", "inner")
+    inner.commit({"pinned": "one"})
+    project.git(
+        "update-index", "--add", "--cacheinfo", "160000", inner.git("rev-parse", "@"), "inner"
+    )
+    project.commit({"__pycache__/calc.cpython-311.pyc": "stale"})
+    inner.commit({"pinned": "two"})
+    trees.export(opened(project).git, opened(project).tip.tree, tmp_path / "copy")
+    assert (tmp_path / "copy/inner/pinned").read_text() == "one"
+    assert not list(tmp_path.glob("copy/**/*.pyc"))
