@@ -52,7 +52,7 @@ class Http:
     """`end` the body, `hang` with it open, `drop` the connection, or `vanish` with no response."""
 
 
-def error(status, message, headers=None, **fields):
+def error(status, message, /, headers=None, **fields):
     body = json.dumps({"error": {"message": message, **fields}}).encode()
     return Http(body, status, {"Content-Type": "application/json", **(headers or {})})
 

@@ -59,6 +59,9 @@ async def test_a_recording_reads_the_same_whole_and_cut(server, path):
         else:
             assert (end.usage.input_tokens, end.usage.output_tokens) == (inputs, outputs)
             assert cached in (..., end.usage.cached_input_tokens)
+            if not expected.get("vendor_usage"):
+                written = expected.get("cache_write_tokens") or 0
+                assert (end.usage.cache_write_tokens or 0) == written
 
 
 @pytest.mark.parametrize("name", ERRORS)

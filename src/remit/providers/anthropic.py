@@ -222,12 +222,12 @@ class _AnthropicReply(Reply):
 
 def _tokens(usage: object) -> Tokens | None:
     fresh, output = count(usage, "input_tokens"), count(usage, "output_tokens")
-    read = count(usage, "cache_read_input_tokens")
+    read = count(usage, "cache_read_input_tokens") or 0
     written = count(usage, "cache_creation_input_tokens")
     # No request is empty, so a server that says zero has not counted.
     if fresh is None or output is None or not (fresh or read or written):
         return None
-    return Tokens(fresh + (read or 0) + (written or 0), output, read, written)
+    return Tokens(fresh + read + (written or 0), output, read, written)
 
 
 class _AnthropicTranscript(Transcript):
@@ -236,7 +236,7 @@ class _AnthropicTranscript(Transcript):
     def __init__(
         self, origin: str, request: ModelRequest, model: str, caching: bool, more: list[Json]
     ) -> None:
-        super().__init__(origin, request)
+        super().__init__(origin, request, model)
         self._role = ""
         tools = more + [
             {"name": name, "description": tool.description, "input_schema": tool.schema}

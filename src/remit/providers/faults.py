@@ -50,7 +50,9 @@ def read_fault(
     if isinstance(metadata := error.get("metadata"), dict) and metadata.get("raw"):
         # A router puts the words of the provider behind it here.
         message += f": {metadata['raw']}"[:MAX_ERROR_BYTES]
-    fields = [str(error.get(key) or "")[:200] for key in ("status_code", "code", "status", "type")]
+    details = error.get("details")
+    fields = [str(details.get("error_code") or "")[:200]] if isinstance(details, dict) else []
+    fields += [str(error.get(key) or "")[:200] for key in ("status_code", "code", "status", "type")]
     labels = [field for field in fields if field and field != "error" and not field.isdigit()]
     status = status or next((int(f) for f in fields if re.fullmatch(r"[45]\d\d", f)), None)
     kind = _kind(status, " ".join(labels).lower(), message.lower(), headers.get("x-should-retry"))

@@ -289,7 +289,7 @@ class _ChatTranscript(Transcript):
         vendor: Vendor | None,
         more: list[Json],
     ) -> None:
-        super().__init__(origin, request)
+        super().__init__(origin, request, model)
         self._vendor = vendor
         # These models' templates set the rules, whoever serves them.
         self._mistral = vendor is MISTRAL or re.search(r"[sx]tral", model.lower()) is not None

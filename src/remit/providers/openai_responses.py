@@ -147,8 +147,8 @@ class _ResponsesReply(Reply):
         elif kind == "response.incomplete" or "incomplete" in statuses:
             self.reason = "length"
         else:
-            self.reason = "stop"
             self._confirm(msgspec.convert(calls, list[_FunctionCall]))
+            self.reason = "stop"
 
     def _confirm(self, calls: list[_FunctionCall]) -> None:
         """Complete the streamed calls from their final items, and fail if the two disagree."""
@@ -199,7 +199,7 @@ def _kept(item: Json, linked: bool) -> Json:
 
 class _ResponsesTranscript(Transcript):
     def __init__(self, origin: str, request: ModelRequest, model: str, more: list[Json]) -> None:
-        super().__init__(origin, request)
+        super().__init__(origin, request, model)
         # Unless told otherwise, this wire makes a schema strict, and so every parameter required.
         tools = [
             {

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, Literal
 
 import msgspec
@@ -90,12 +91,9 @@ class Reply(ABC):
 
     def _read_error(self, data: bytes) -> None:
         """Fail, after the wire has had its chance to find usage in the event."""
-        try:
+        with suppress(*NOT_JSON):
             self.read(data)
-        except NOT_JSON:
-            pass
-        finally:
-            self.fail(read_fault(data))
+        self.fail(read_fault(data))
 
     def _unfinished(self) -> Fault:
         start = self._head.lstrip()
@@ -127,6 +125,7 @@ def openai_tokens(usage: Any, inputs: str, outputs: str) -> Tokens | None:
         read,
         # Gemini and xAI count reasoning in the total alone.
         max(written, (count(usage, "total_tokens") or 0) - read),
-        count(usage, "prompt_cache_hit_tokens") if cached is None else cached,
+        # Servers leave this count out when nothing was read from the cache.
+        cached or count(usage, "prompt_cache_hit_tokens") or 0,
         count(usage, f"{inputs}_details", "cache_write_tokens"),
     )

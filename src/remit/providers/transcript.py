@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from binascii import b2a_base64
+from binascii import b2a_base64, crc32
 from collections.abc import Container, Sequence
 from hashlib import sha256
 from typing import Any
@@ -21,14 +21,19 @@ BLANK = "(empty)"
 
 PDF = "application/pdf"
 
+# From 5.1, Claude rejects thinking unless all that came before it is unchanged. For these models
+# the origin includes that prefix, so compaction or new instructions leave the thinking out.
+_BINDING_MODEL = r"claude-[a-z]+-(5[-.]\d\b|[6-9])"
+
 _decode_object = msgspec.json.Decoder(Json).decode
 
 
 class Transcript(ABC):
     """The part of a request's body that only grows. A wire says how each message is written."""
 
-    def __init__(self, origin: str, request: ModelRequest) -> None:
-        self.origin = origin
+    closing = b"]"
+
+    def __init__(self, origin: str, request: ModelRequest, model: str) -> None:
         self.instructions = request.instructions
         self.tools = tuple(request.tools)
         self.actions = _name_tools(self.tools)
@@ -39,8 +44,17 @@ class Transcript(ABC):
         self.media_bytes: int | None = None
         """How much of the body is attachments, if there are any."""
         self._names = {action: name for name, action in self.actions.items()}
+        self._origin = origin
+        self._binding = re.search(_BINDING_MODEL, model) is not None
+        self._checksum = self._summed = 0
 
-    closing = b"]"
+    def origin(self) -> str:
+        """Name who can read the opaque data of a turn that comes next."""
+        if not self._binding:
+            return self._origin
+        self._checksum = crc32(self.body[self._summed :], self._checksum)
+        self._summed = len(self.body)
+        return f"{self._origin} {self._checksum:08x}"
 
     @abstractmethod
     def prompt(self, prompt: Prompt) -> None: ...
@@ -66,7 +80,7 @@ class Transcript(ABC):
                 self.result(message)
             elif isinstance(message, Turn):
                 opaque = message.opaque
-                ours = opaque is not None and opaque.origin == self.origin
+                ours = opaque is not None and opaque.origin == self.origin()
                 self.turn(message, msgspec.json.decode(opaque.data) if opaque and ours else None)
             else:
                 self._weigh(message.attachments)

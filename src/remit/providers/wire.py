@@ -102,6 +102,8 @@ class Wire(ABC):
         if own := _OWN_KEYS.intersection(self._options):
             raise UsageError(f'options cannot set "{min(own)}", which the runtime writes')
         self._server_tools: list[Json] = self._options.pop("tools", [])
+        if not isinstance(self._server_tools, list):
+            raise UsageError('the option "tools" must be a list')
         sampling = {"temperature": temperature, "top_p": top_p}
         self._options = {k: v for k, v in sampling.items() if v is not None} | self._options
         self.model = model.strip()
@@ -171,14 +173,15 @@ class Wire(ABC):
     async def stream(self, request: ModelRequest) -> AsyncGenerator[Part, None]:
         """Send one request, once, and yield its parts."""
         try:
-            transcript = self._transcript(request)
             route = self._route or await asyncio.to_thread(self._find_route)
-        except UsageError as error:
+            transcript = self._transcript(request)
+        except ValueError as error:
             raise self._error(Fault(str(error), "rejected"), billed=False) from None
+        # Concurrent calls may share the transcript, so it is read before anything is awaited.
+        reply = self._reply(self.model, transcript.origin(), transcript.actions)
         response = await route.post(request.resources, self._body(transcript, request))
         if isinstance(response, tuple):
             raise self._error(*response)
-        reply = self._reply(self.model, self._origin, transcript.actions)
         try:
             deadline, events = None, 0
             while True:

@@ -1,0 +1,211 @@
+import asyncio
+import base64
+import itertools
+import socket
+import ssl
+import subprocess
+import sys
+import threading
+from contextlib import aclosing
+from pathlib import Path
+
+import pytest
+import trustme
+
+from remit.core.messages import Prompt
+from remit.ports.resources import Resources
+from remit.providers import OpenAIChat
+from tests.model_server import Http, ModelServer, error, sse
+from tests.providers.calls import ask, at, request
+from tests.providers.proxy import tunnel
+
+TEXT = sse({"choices": [{"delta": {"content": "Hi"}}]})
+WHOLE = TEXT + sse("[DONE]")
+
+
+@pytest.fixture
+async def resources():
+    async with aclosing(Resources()) as resources:
+        yield resources
+
+
+@pytest.fixture(scope="module")
+def authority():
+    return trustme.CA()
+
+
+@pytest.fixture
+def tls_server(authority):
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    with ModelServer(["Hi"], tls=context) as server:
+        yield server
+
+
+async def test_calls_share_a_connection_and_no_cookies(server, wire, resources):
+    server.script += ["A.", error(429, "Wait", {"Set-Cookie": "a=b"}), "C."]
+    for _ in range(3):
+        await ask(at(server, wire), resources=resources)
+
+    assert len({each.port for each in server.requests}) == 1
+    assert "cookie" not in server.requests[-1].headers
+
+
+async def test_there_is_no_pool_limit(server, resources):
+    everyone = threading.Barrier(120, timeout=60)
+    server.script = lambda _: str(everyone.wait())
+    provider = at(server)
+
+    outcomes = await asyncio.gather(*(ask(provider, resources=resources) for _ in range(120)))
+
+    assert len({outcome.text for outcome in outcomes}) == 120
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        Http(WHOLE, then="hang"),
+        Http(itertools.chain([WHOLE], itertools.repeat(b": still here\n\n"))),
+        Http(WHOLE.rstrip()),
+        Http(WHOLE + TEXT),
+    ],
+    ids=["left open", "endless comments", "no blank line", "more text"],
+)
+async def test_nothing_after_the_terminal_marker_matters(server, reply):
+    server.script.append(reply)
+    got = await ask(at(server))
+    assert (got.text, got.finish.reason) == ("Hi", "stop")
+
+
+@pytest.mark.parametrize("then", ["end", "drop"])
+async def test_a_stream_without_a_terminal_marker_fails(server, wire, then):
+    server.script.append(Http(TEXT + b'data: {"cho', then=then))
+    failure = (await ask(at(server, wire))).error
+    assert (failure.kind, failure.billed) == ("transient", True)
+
+
+async def test_a_stale_connection_is_transient_and_not_resent(server, resources):
+    server.script += ["A.", Http(then="vanish"), "C."]
+
+    _, stale, last = [await ask(at(server), resources=resources) for _ in range(3)]
+
+    assert (stale.error.kind, stale.error.billed, last.text) == ("transient", True, "C.")
+
+
+async def test_a_refused_connection_is_not_billed():
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{deaf.getsockname()[1]}"
+        failure = (await ask(OpenAIChat("m", base_url=url))).error
+
+    assert (failure.kind, failure.billed) == ("transient", False)
+    assert f"{url.removeprefix('http://')}: cannot connect" in str(failure)
+
+
+async def test_closing_a_stream_closes_its_connection(server, resources):
+    hung_up = threading.Event()
+
+    def endless():
+        try:
+            yield from itertools.repeat(TEXT)
+        finally:
+            hung_up.set()
+
+    server.script.append(Http(endless()))
+    async with aclosing(at(server).stream(request(resources=resources))) as parts:
+        await anext(parts)
+
+    assert await asyncio.to_thread(hung_up.wait, 30)
+
+
+async def test_a_redirect_is_not_followed(server, wire):
+    with ModelServer(["Hi"]) as elsewhere:
+        server.script.append(Http(status=307, headers={"Location": elsewhere.base_url}))
+        failure = (await ask(at(server, wire, api_key="key"))).error
+
+    assert (failure.kind, "redirect" in str(failure), elsewhere.requests) == ("rejected", True, [])
+
+
+async def test_a_large_request_is_sent_whole(server):
+    server.script.append("Hi")
+    await ask(at(server), Prompt("x" * 2**21))
+    assert len(server.requests[0].json["messages"][0]["content"]) == 2**21
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak of memory from /proc")
+@pytest.mark.parametrize(("status", "said"), [(200, "16 MiB limit"), (500, "HTTP 500")])
+def test_an_endless_body_is_refused_within_100_mib(server, status, said):
+    server.script.append(Http(itertools.repeat(b"data: " + b"x" * 2**16), status))
+    code = f"""
+import asyncio
+from tests.providers.calls import OpenAIChat, ask
+print(asyncio.run(ask(OpenAIChat("m", base_url="{server.base_url}"))).error)
+print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
+"""
+    root = Path(__file__).parents[2]
+    output = subprocess.check_output([sys.executable, "-c", code], cwd=root, text=True)
+
+    message, kib = output.splitlines()
+    assert (said in message, len(message) < 2000) == (True, True)
+    assert int(kib) < 100 * 1024
+
+
+async def test_an_unknown_authority_is_rejected_with_advice(tls_server):
+    failure = (await ask(at(tls_server))).error
+    assert (failure.kind, failure.billed, "SSL_CERT_FILE" in str(failure)) == (
+        "rejected",
+        False,
+        True,
+    )
+
+
+async def test_an_authority_is_trusted_through_a_context(tls_server, authority):
+    context = ssl.create_default_context()
+    authority.configure_trust(context)
+    assert (await ask(at(tls_server, ssl_context=context))).text == "Hi"
+
+
+async def test_https_goes_through_the_proxy_which_sees_no_key(tls_server, authority, monkeypatch):
+    port = int(tls_server.url.rpartition(":")[2])
+    async with tunnel(port) as (proxy_port, heads):
+        monkeypatch.setenv("HTTPS_PROXY", f"http://user:p%40ss@127.0.0.1:{proxy_port}")
+        with authority.cert_pem.tempfile() as path:
+            monkeypatch.setenv("SSL_CERT_FILE", path)
+            got = await ask(at(tls_server, api_key="sk-private"))
+
+    assert got.text == "Hi"
+    assert heads[0].startswith(f"CONNECT 127.0.0.1:{port} ")
+    assert base64.b64encode(b"user:p@ss").decode() in heads[0]
+    assert "sk-private" not in heads[0]
+    assert "proxy-authorization" not in tls_server.requests[0].headers
+
+
+@pytest.mark.parametrize(
+    ("exempt", "answer"),
+    [
+        ("", "proxy"),
+        ("example.com", "proxy"),
+        *((each, "direct") for each in ("*", "a, 127.0.0.1", "127.0.0.0/8")),
+    ],
+)
+async def test_no_proxy_is_honoured(server, monkeypatch, exempt, answer):
+    server.script.append("direct")
+    with ModelServer(["proxy"]) as proxy:
+        monkeypatch.setenv("http_proxy", proxy.url.removeprefix("http://"))
+        monkeypatch.setenv("NO_PROXY", exempt)
+        assert (await ask(at(server))).text == answer
+
+
+async def test_a_socks_proxy_is_refused_rather_than_bypassed(server, monkeypatch):
+    monkeypatch.setenv("ALL_PROXY", server.url.replace("http://", "socks5://user:hunter22@"))
+    failure = (await ask(at(server))).error
+    assert ("ALL_PROXY" in str(failure), "hunter22" in str(failure)) == (True, False)
+    assert (failure.billed, server.requests) == (False, [])
+
+
+async def test_netrc_is_not_read(server, monkeypatch, tmp_path):
+    (tmp_path / "netrc").write_text("default login user password secret")
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    server.script.append("Hi")
+    await ask(at(server))
+    assert "authorization" not in server.requests[0].headers
