@@ -141,3 +141,17 @@ async def test_errors_in_the_stream_are_classified(server, code, kind):
 
     assert (failed.kind, flat.kind, failed.usage) == (kind, kind, Tokens(9, 2, 0))
     assert "It went wrong." in str(flat)
+
+
+@pytest.mark.parametrize(
+    ("place", "allowance", "reason"),
+    [({}, 16, "length"), ({}, 17, "stop"), ({"output_index": 0}, 16, "stop")],
+)
+async def test_a_cut_that_llama_cpp_calls_completed_is_found(server, place, allowance, reason):
+    usage = {"input_tokens": 9, "output_tokens": 16}
+    done = event("output_item.done", item=item("pay"), **place)
+    server.script.append(Http(sse(done, event("completed", response={"usage": usage}))))
+
+    got = await ask(at(server, OpenAIResponses), max_output_tokens=allowance)
+
+    assert got.finish.reason == reason

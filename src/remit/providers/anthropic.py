@@ -1,7 +1,6 @@
 """Anthropic's Messages wire."""
 
 import re
-from collections.abc import Mapping
 from typing import Any
 
 import msgspec
@@ -12,7 +11,7 @@ from remit.core.messages import Attachment, Effort, Prompt, Result, Turn
 from remit.core.usage import Tokens
 from remit.ports.provider import CallFragment, ModelRequest, Pass, Reasoning, Text
 from remit.providers.faults import NOT_JSON, read_fault
-from remit.providers.reply import Reason, Reply, count
+from remit.providers.reply import Reason, Reply, Sent, count
 from remit.providers.transcript import (
     PDF,
     Json,
@@ -108,8 +107,8 @@ _decode_event = msgspec.json.Decoder(_Event).decode
 
 
 class _AnthropicReply(Reply):
-    def __init__(self, model: str, origin: str, actions: Mapping[str, str]) -> None:
-        super().__init__(model, origin, actions)
+    def __init__(self, sent: Sent) -> None:
+        super().__init__(sent)
         self._blocks: list[_Block] = []
         self._by_index: dict[int, _Block] = {}
         self._calls = 0
@@ -161,7 +160,7 @@ class _AnthropicReply(Reply):
         if start.type == "tool_use":
             block.call, name = self._calls, start.name or ""
             self._calls += 1
-            action = self.actions.get(name, name)
+            action = self.action(name)
             self.parts.append(CallFragment(block.call, action, id=start.id or ""))
         elif start.type == "text" and start.text:
             block.text.append(start.text)
@@ -210,7 +209,7 @@ class _AnthropicReply(Reply):
         if not (isinstance(listed := self._counts.get("iterations"), list) and listed):
             return
         # The top-level counts leave out compaction and advisers.
-        model = self.served_model or self.model
+        model = self.served_model or self.sent.model
         passes = [Pass(str(i.get("model") or model), t) for i in listed if (t := _tokens(i))]
         if len(passes) < len(listed):
             self.usage = None

@@ -1,7 +1,6 @@
 """OpenAI's Chat Completions wire, and the dialects in which other servers speak it."""
 
 import re
-from collections.abc import Mapping
 from typing import Any
 
 import msgspec
@@ -11,7 +10,7 @@ from remit.core.messages import Attachment, Effort, Prompt, Proposal, Result, Tu
 from remit.core.usage import Tokens
 from remit.ports.provider import CallFragment, ModelRequest, Reasoning, Text
 from remit.providers.faults import Fault, read_fault
-from remit.providers.reply import Reason, Reply, openai_tokens
+from remit.providers.reply import Reason, Reply, Sent, openai_tokens
 from remit.providers.transcript import (
     PDF,
     Json,
@@ -95,8 +94,8 @@ _decode_chunk = msgspec.json.Decoder(_Chunk).decode
 
 
 class _ChatReply(Reply):
-    def __init__(self, model: str, origin: str, actions: Mapping[str, str]) -> None:
-        super().__init__(model, origin, actions)
+    def __init__(self, sent: Sent) -> None:
+        super().__init__(sent)
         self._calls: list[_Call] = []
         self._open: _Call | None = None
         self._by_id: dict[str, _Call] = {}
@@ -230,7 +229,7 @@ class _ChatReply(Reply):
                 call.name += name
             call.has_arguments |= bool(text)
             call.extra_content = delta.extra_content or call.extra_content
-            action = self.actions.get(call.name, call.name) if name else ""
+            action = self.action(call.name) if name else ""
             self.parts.append(CallFragment(call.position, action, text, call.id))
 
     def _match(self, delta: _CallDelta, name: str, text: str) -> _Call | None:

@@ -1,15 +1,14 @@
 """OpenAI's Responses wire, used without state on the server."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import msgspec
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from remit.core.messages import Attachment, Effort, Prompt, Result, Turn
 from remit.ports.provider import CallFragment, ModelRequest, Reasoning, Text
 from remit.providers.faults import NOT_JSON, Fault, read_fault
-from remit.providers.reply import Reply, openai_tokens
+from remit.providers.reply import Reply, Sent, openai_tokens
 from remit.providers.transcript import (
     PDF,
     Json,
@@ -32,7 +31,7 @@ class _Response(Struct):
     output: list[Json] | None = None
     usage: Any = None
     error: Any = None
-    incomplete_details: Json | None = None
+    incomplete_details: Json | UnsetType | None = UNSET
 
 
 class _Event(Struct, gc=False):
@@ -61,11 +60,11 @@ _decode_event = msgspec.json.Decoder(_Event).decode
 
 
 class _ResponsesReply(Reply):
-    def __init__(self, model: str, origin: str, actions: Mapping[str, str]) -> None:
-        super().__init__(model, origin, actions)
+    def __init__(self, sent: Sent) -> None:
+        super().__init__(sent)
         self._calls: list[tuple[str, list[str]]] = []
         self._positions: dict[str | int, int] = {}
-        self._done: list[tuple[int, Json]] = []
+        self._done: list[tuple[int | None, Json]] = []
         self._items: list[Json] = []
         self._wrote = False
         self._refused = False
@@ -87,7 +86,7 @@ class _ResponsesReply(Reply):
             elif kind.startswith("response.reasoning"):
                 self.parts.append(Reasoning(delta))
         elif item and kind == "response.output_item.done":
-            self._done.append((event.output_index or 0, item))
+            self._done.append((event.output_index, item))
         elif item and kind == "response.output_item.added":
             if item.get("type") == "function_call":
                 call = msgspec.convert(item, _FunctionCall)
@@ -114,7 +113,7 @@ class _ResponsesReply(Reply):
         return [_kept(item, linked) for item in items]
 
     def _open_call(self, call: _FunctionCall) -> None:
-        action = self.actions.get(call.name, call.name)
+        action = self.action(call.name)
         self.parts.append(CallFragment(len(self._calls), action, id=call.call_id or ""))
         self._calls.append((call.name, []))
 
@@ -134,7 +133,7 @@ class _ResponsesReply(Reply):
             self.fail(read_fault(msgspec.json.encode({"error": error})))
             return
         self._items = response.output or [
-            item for _, item in sorted(self._done, key=lambda d: d[0])
+            item for _, item in sorted(self._done, key=lambda d: d[0] or 0)
         ]
         for part in (part for item in self._items for part in _content(item)):
             self._refused |= bool(part.refusal)
@@ -144,11 +143,22 @@ class _ResponsesReply(Reply):
         statuses = (response.status, *(call.get("status") for call in calls))
         if self._refused or (response.incomplete_details or {}).get("reason") == "content_filter":
             self.reason = "filtered"
-        elif kind == "response.incomplete" or "incomplete" in statuses:
+        elif kind == "response.incomplete" or "incomplete" in statuses or self._spent(response):
             self.reason = "length"
         else:
             self._confirm(msgspec.convert(calls, list[_FunctionCall]))
             self.reason = "stop"
+
+    def _spent(self, response: _Response) -> bool:
+        """Say whether the allowance ran out on llama.cpp, which calls every response completed.
+
+        It is known by the fields that it leaves out.
+        """
+        unindexed = bool(self._done) and all(index is None for index, _ in self._done)
+        if not (unindexed and response.incomplete_details is UNSET):
+            return False
+        usage, allowance = self.usage, self.sent.allowance
+        return bool(usage and allowance and usage.output_tokens >= allowance)
 
     def _confirm(self, calls: list[_FunctionCall]) -> None:
         """Complete the streamed calls from their final items, and fail if the two disagree."""

@@ -18,14 +18,20 @@ MAX_REPLY_BYTES = 256 * 2**20
 Reason = Literal["stop", "length", "filtered"]
 
 
+class Sent(msgspec.Struct, frozen=True):
+    """What is needed of a request to read its reply."""
+
+    model: str
+    origin: str
+    actions: Mapping[str, str]
+    allowance: int | None
+
+
 class Reply(ABC):
     """One response. A wire reads each event's data, and records what it learns here."""
 
-    def __init__(self, model: str, origin: str, actions: Mapping[str, str]) -> None:
-        self.model = model
-        self.origin = origin
-        self.actions = actions
-        """The action behind each tool name that the request used."""
+    def __init__(self, sent: Sent) -> None:
+        self.sent = sent
         self.parts: list[Part] = []
         self.reason: Reason | None = None
         """Set by a terminal marker."""
@@ -76,6 +82,10 @@ class Reply(ABC):
             self._head += block[:MAX_ERROR_BYTES]
         return self.parts
 
+    def action(self, name: str) -> str:
+        """Return the action behind a tool's name, or the name itself if the request had none."""
+        return self.sent.actions.get(name, name)
+
     def fail(self, fault: Fault) -> None:
         self.fault, self.closed = self.fault or fault, True
 
@@ -86,7 +96,7 @@ class Reply(ABC):
         if self.reason is None:
             return self._unfinished()
         kept = self.opaque()
-        opaque = Opaque(self.origin, msgspec.Raw(msgspec.json.encode(kept))) if kept else None
+        opaque = Opaque(self.sent.origin, msgspec.Raw(msgspec.json.encode(kept))) if kept else None
         return Finish(self.reason, self.usage, self.served_model, opaque, self.passes)
 
     def _read_error(self, data: bytes) -> None:

@@ -13,7 +13,7 @@ from remit.core.messages import Effort
 from remit.ports.provider import Bound, ModelRequest, Part, ProviderError
 from remit.providers.endpoint import Endpoint
 from remit.providers.faults import Fault
-from remit.providers.reply import Reply
+from remit.providers.reply import Reply, Sent
 from remit.providers.transcript import Json, Transcript, encode
 from remit.providers.vendors import Vendor
 
@@ -177,9 +177,12 @@ class Wire(ABC):
             transcript = self._transcript(request)
         except ValueError as error:
             raise self._error(Fault(str(error), "rejected"), billed=False) from None
+        limits = filter(None, (request.max_output_tokens, self.max_output_tokens))
+        allowance = min(limits, default=None)
         # Concurrent calls may share the transcript, so it is read before anything is awaited.
-        reply = self._reply(self.model, transcript.origin(), transcript.actions)
-        response = await route.post(request.resources, self._body(transcript, request))
+        reply = self._reply(Sent(self.model, transcript.origin(), transcript.actions, allowance))
+        body = self._body(transcript, self._settings(allowance, request.reasoning))
+        response = await route.post(request.resources, body)
         if isinstance(response, tuple):
             raise self._error(*response)
         try:
@@ -218,9 +221,7 @@ class Wire(ABC):
         transcript.extend(request.history)
         return transcript
 
-    def _body(self, transcript: Transcript, request: ModelRequest) -> bytes:
-        limits = filter(None, (request.max_output_tokens, self.max_output_tokens))
-        settings = self._settings(min(limits, default=None), request.reasoning)
+    def _body(self, transcript: Transcript, settings: Json) -> bytes:
         for key, value in self._options.items():
             ours = settings.get(key)
             both = isinstance(ours, dict) and isinstance(value, dict) and "type" not in value
