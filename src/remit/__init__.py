@@ -1,1 +1,85 @@
-"""Embed an LLM agent that takes real actions."""
+"""Embed an LLM agent that takes real actions. The model only proposes; the runtime decides."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from remit.agent import Agent
+    from remit.blocking import BlockingRuntime
+    from remit.core.errors import JournalError, Refused, RemitError, Unfinished, UsageError
+    from remit.core.facts import Evidence
+    from remit.core.limits import Limits
+    from remit.core.messages import Attachment
+    from remit.core.records import Status
+    from remit.core.results import Approval, Effect, Report, Request, Run
+    from remit.core.rulebook import Rule, Rulebook
+    from remit.core.usage import Usage
+    from remit.engine.models import Metered
+    from remit.engine.stream import Stream
+    from remit.ports.cancel import CancelToken
+    from remit.ports.effects import Context
+    from remit.rates import RateCard
+    from remit.runtime import Runtime
+    from remit.tools.function import Tool, tool
+else:
+    # Names load on first use, so that `remit --help` does not pay for the engine.
+    _HOMES = {
+        "agent": "Agent",
+        "blocking": "BlockingRuntime",
+        "core.errors": "JournalError Refused RemitError Unfinished UsageError",
+        "core.facts": "Evidence",
+        "core.limits": "Limits",
+        "core.messages": "Attachment",
+        "core.records": "Status",
+        "core.results": "Approval Effect Report Request Run",
+        "core.rulebook": "Rule Rulebook",
+        "core.usage": "Usage",
+        "engine.models": "Metered",
+        "engine.stream": "Stream",
+        "ports.cancel": "CancelToken",
+        "ports.effects": "Context",
+        "rates": "RateCard",
+        "runtime": "Runtime",
+        "tools.function": "Tool tool",
+    }
+
+    def __getattr__(name):
+        for module, names in _HOMES.items():
+            if name in names.split():
+                globals()[name] = value = getattr(import_module(f"remit.{module}"), name)
+                return value
+        raise AttributeError(f"module 'remit' has no attribute {name!r}")
+
+    def __dir__():
+        return __all__
+
+
+__all__ = [
+    "Agent",
+    "Approval",
+    "Attachment",
+    "BlockingRuntime",
+    "CancelToken",
+    "Context",
+    "Effect",
+    "Evidence",
+    "JournalError",
+    "Limits",
+    "Metered",
+    "RateCard",
+    "Refused",
+    "RemitError",
+    "Report",
+    "Request",
+    "Rule",
+    "Rulebook",
+    "Run",
+    "Runtime",
+    "Status",
+    "Stream",
+    "Tool",
+    "Unfinished",
+    "Usage",
+    "UsageError",
+    "tool",
+]

@@ -70,7 +70,7 @@ class Result(Struct, frozen=True):
     text: str
     error: bool = False
     request: int = 0
-    """The request's number in its case, by which a shortened text can be read in full."""
+    """The request's number in its conversation, by which a shortened text can be read in full."""
 
 
 Message: TypeAlias = Prompt | Turn | Result

@@ -1,6 +1,7 @@
 """What model calls used, and their totals. Unknown is `None`, never zero."""
 
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 from typing import Any
 
 from msgspec import Struct
@@ -29,6 +30,7 @@ class Spend(Struct):
     """One model call, or what a proposer or tool reported for itself."""
 
     step: int
+    at: datetime
     model: str | None
     """`None` for a report, which is no model call."""
     tokens: Tokens | None = None

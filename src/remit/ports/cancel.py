@@ -1,6 +1,11 @@
-"""Asking a run to stop, from any thread."""
+"""Asking a run to stop, and waiting for what cannot be stopped."""
 
+import asyncio
+import sys
 from collections.abc import Callable
+from contextlib import nullcontext
+from functools import partial
+from typing import Any
 
 
 class CancelToken:
@@ -29,3 +34,30 @@ class CancelToken:
         if self._cancelled:
             callback()
         return lambda: self._callbacks.remove(callback)
+
+
+async def outlast(future: "asyncio.Future[Any]", on_cancel: Callable[[], object] = int) -> bool:
+    """Wait until `future` is done, however often this task is cancelled. Returns whether it was.
+
+    A commit or a thread goes on when its waiter is cancelled, so the waiter must stay to learn how
+    it ended. The caller reads the future, and then raises `CancelledError` if this returned true.
+    """
+    cancelled = False
+    while not future.done():
+        # AnyIO cancels again on every turn of the loop, which would spin without its own shield.
+        anyio = sys.modules.get("anyio") if cancelled else None
+        waiter: asyncio.Future[None] = future.get_loop().create_future()
+        future.add_done_callback(partial(wake, waiter))
+        try:
+            with anyio.CancelScope(shield=True) if anyio else nullcontext():
+                await waiter
+        except asyncio.CancelledError:
+            cancelled = True
+            on_cancel()
+    return cancelled
+
+
+def wake(waiter: "asyncio.Future[None]", _cause: object = None) -> None:
+    """Complete a future that may already have been cancelled or woken."""
+    if not waiter.done():
+        waiter.set_result(None)

@@ -1,11 +1,21 @@
 """What adapters keep open between calls. The runtime owns it, so adapters need no closing."""
 
 import asyncio
+import contextvars
+import inspect
 from collections.abc import Callable, Hashable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
-from typing import Any, TypeVar, cast
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar, cast
+
+from remit.ports.cancel import outlast
+
+if TYPE_CHECKING:
+    from concurrent.futures import ThreadPoolExecutor
 
 T = TypeVar("T")
+MAX_THREADS = 1024
+"""Threads start only on demand, so that one slow tool does not hold up the other runs."""
 
 
 class Resources:
@@ -14,16 +24,47 @@ class Resources:
     def __init__(self) -> None:
         self._stack = AsyncExitStack()
         self._open: dict[Hashable, Any] = {}
-        self._opening = asyncio.Lock()
+        self._opening: dict[Hashable, asyncio.Lock] = {}
+        self._threads: ThreadPoolExecutor | None = None
 
     async def get(self, key: Hashable, opener: Callable[[], AbstractAsyncContextManager[T]]) -> T:
         """Return what is open under `key`, entering `opener()` if nothing is."""
         if key not in self._open:
-            async with self._opening:
+            async with self._opening.setdefault(key, asyncio.Lock()):
                 if key not in self._open:
                     self._open[key] = await self._stack.enter_async_context(opener())
         return cast(T, self._open[key])
 
+    async def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Call a host's function, in a thread if it is not async.
+
+        A thread cannot be stopped, so it is awaited even when cancelled, and what it did stands.
+        """
+        if inspect.iscoroutinefunction(function):
+            return await function(*args, **kwargs)
+        if self._threads is None:
+            from concurrent.futures import ThreadPoolExecutor
+
+            self._threads = self._stack.enter_context(ThreadPoolExecutor(MAX_THREADS, "remit"))
+        job = partial(contextvars.copy_context().run, _contained, function, args, kwargs)
+        future = asyncio.get_running_loop().run_in_executor(self._threads, job)
+        cancelled = await outlast(future)
+        if not inspect.isawaitable(result := future.result()):
+            return result
+        rest = asyncio.ensure_future(result)
+        if cancelled:
+            rest.cancel()
+        return await rest
+
     async def aclose(self) -> None:
         self._open.clear()
+        self._threads = None
         await self._stack.aclose()
+
+
+def _contained(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    """A future cannot carry `StopIteration`, and `SystemExit` would end the whole event loop."""
+    try:
+        return function(*args, **kwargs)
+    except (StopIteration, SystemExit) as error:
+        raise RuntimeError(f"the function raised {error!r}") from error

@@ -1,0 +1,53 @@
+"""The things that can be proposed."""
+
+import re
+from collections.abc import Mapping
+from typing import Any, Literal, Self
+
+from msgspec import Struct
+
+from remit.core.errors import UsageError
+from remit.core.shapes import Parameter, Parameters, Schema, Signature
+
+_NAME = re.compile(r"[\w][\w.\-/]{0,127}")
+
+
+class Action(Struct, frozen=True, eq=False):
+    """What the runtime knows about an action, apart from how to perform it."""
+
+    name: str
+    description: str
+    signature: Signature
+    effect: Literal["read", "write"] = "write"
+    """A read changes nothing, so it may run beside other reads, fail and be repeated."""
+    idempotent: bool = False
+    """Whether performing it again with the same effect id is harmless."""
+    timeout: float | None = None
+    """Seconds. The default is `Limits.tool_seconds`."""
+
+    def __post_init__(self) -> None:
+        if not _NAME.fullmatch(self.name):
+            raise UsageError(
+                f"{self.name!r} cannot name an action. Use up to 128 letters, digits and _ . - /"
+            )
+        if self.effect not in ("read", "write"):
+            raise UsageError(f'{self.name}: effect must be "read" or "write", not {self.effect!r}.')
+
+    @classmethod
+    def of(
+        cls,
+        name: str,
+        description: str,
+        parameters: Mapping[str, Any] | None = None,
+        *,
+        effect: Literal["read", "write"] = "write",
+        idempotent: bool = False,
+        timeout: float | None = None,
+    ) -> Self:
+        """Describe an action whose arguments are these names and types, all required."""
+        typed = {key: Parameter(annotation) for key, annotation in (parameters or {}).items()}
+        return cls(name, description, Parameters(typed, name), effect, idempotent, timeout)
+
+    @property
+    def schema(self) -> Schema:
+        return self.signature.schema

@@ -1,0 +1,78 @@
+"""What is known about a case: all that a rulebook can read."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from typing import Any
+
+from msgspec import Struct
+
+
+class Evidence(Struct, frozen=True, omit_defaults=True):
+    """A verifier's record about one subject at one revision."""
+
+    kind: str
+    holds: bool | None
+    subject: str
+    revision: str
+    """From the host, or `#N`: the case's revision when the subject was last written."""
+    by: str
+    """The person who submitted it, or the principal of the run whose action made it."""
+    at: datetime
+    action: str | None = None
+    note: str = ""
+    fields: dict[str, Any] = {}
+    """The parts of the result that the rulebook reads."""
+
+
+def same_person(one: str, other: str) -> bool:
+    """Compare names as people type them."""
+    return one.strip().casefold() == other.strip().casefold()
+
+
+class _Family(Struct):
+    """The writes to the subjects of one template, such as `order:{order_id}`."""
+
+    last: int = 0
+    """The latest write that named one of them."""
+    all_moved: int = 0
+    """The latest write before that which named none, and so may have changed any."""
+    moved: dict[str, int] = {}
+
+
+class Facts:
+    """A case's inputs, evidence and performed actions."""
+
+    __slots__ = ("_families", "evidence", "inputs", "once", "outcome", "performed", "revision")
+
+    def __init__(self) -> None:
+        self.inputs: Mapping[str, str | bool] = {}
+        self.revision = 0
+        """How many writes have been performed."""
+        self.evidence: dict[tuple[str, str, str | None], list[Evidence]] = {}
+        """By kind, subject and revision, oldest first. The revision `None` holds every one."""
+        self.performed: Counter[str] = Counter()
+        self.once: set[str] = set()
+        self.outcome: str | None = None
+        self._families: dict[str, _Family] = {}
+
+    def add(self, evidence: Iterable[Evidence]) -> None:
+        for record in evidence:
+            for revision in (record.revision, None):
+                self.evidence.setdefault((record.kind, record.subject, revision), []).append(record)
+
+    def move(self, subjects: Mapping[str, str]) -> None:
+        """Count a performed write, which named one subject of each of these templates."""
+        self.revision += 1
+        for template, subject in subjects.items():
+            family = self._families.setdefault(template, _Family())
+            if family.last != self.revision - 1:
+                family.all_moved = self.revision - 1
+            family.last = family.moved[subject] = self.revision
+
+    def revision_of(self, template: str, subject: str) -> str:
+        """Return the latest write that may have changed a subject with no host revision."""
+        family = self._families.get(template)
+        if family is None or family.last != self.revision:
+            return f"#{self.revision}"
+        return f"#{max(family.all_moved, family.moved.get(subject, 0))}"

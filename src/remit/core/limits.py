@@ -1,0 +1,92 @@
+"""How much a run may do."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from decimal import Decimal, InvalidOperation
+
+from msgspec import Struct
+
+from remit.core.errors import RemitError, UsageError
+
+MIB = 2**20
+
+
+class LimitReached(RemitError):
+    """The next thing that a run would do does not fit its limits."""
+
+    def __init__(self, limit: str, detail: str) -> None:
+        super().__init__(f"{detail} Raise Limits({limit}=...) and resume.")
+
+
+class Limits(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """A run's limits, none of which is ever passed. Counts span resumes. `None` is no limit."""
+
+    steps: int = 64
+    """Calls of the proposer."""
+    idle_steps: int = 3
+    """Steps in a row without progress, after which the run is `blocked`."""
+    model_calls: int | None = None
+    """Requests to any model. Each retry is one."""
+    tool_calls: int | None = None
+    """Effects started, reads included."""
+    per_action: Mapping[str, int] = {}
+    """Effects started, by action name."""
+
+    tokens: int | None = None
+    """Input plus output tokens."""
+    cost_usd: str | float | None = None
+    """Dollars, such as `"0.50"`. Needs a rate card."""
+    output_tokens: int | None = None
+    """The output allowance of each model call."""
+    retries: int = 2
+    """Further attempts on each model after a transient error."""
+
+    seconds: float | None = 3600
+    """The length of each `run` or `resume` call."""
+    deadline: datetime | None = None
+    """A time, with its zone, after which the run does nothing more."""
+    tool_seconds: float = 900
+    """The length of an effect whose action sets no timeout of its own."""
+    stall_seconds: float = 300
+    """How long a model's stream may be silent."""
+
+    task_bytes: int = 32 * MIB
+    """The task with its attachments."""
+    turn_chars: int = 4 * MIB
+    """The text, reasoning and arguments of one turn."""
+    proposals_per_turn: int = 128
+    result_bytes: int = 8 * MIB
+    """One effect's result, as JSON."""
+    preview_chars: int = 32_000
+    """How much of a result the model sees at a time. The journal keeps all of it."""
+
+    def __post_init__(self) -> None:
+        numbers = {name: getattr(self, name) for name in self.__struct_fields__}
+        del numbers["per_action"], numbers["cost_usd"], numbers["deadline"]
+        numbers |= {f"per_action[{name!r}]": most for name, most in self.per_action.items()}
+        for name, value in numbers.items():
+            if value is None and name in _OPTIONAL:
+                continue
+            kinds = (int, float) if name.endswith("seconds") else (int,)
+            least = 1 if name in _POSITIVE else 0
+            if type(value) not in kinds or not least <= value < 2**53:
+                kind = "number" if float in kinds else "whole number"
+                raise UsageError(f"Limits.{name} must be a {kind}, {least} or more, not {value!r}.")
+        if self.deadline is not None and getattr(self.deadline, "tzinfo", None) is None:
+            raise UsageError("Limits.deadline must be a datetime with a time zone.")
+        self.cost_micro_usd  # noqa: B018 (reading it validates it)
+
+    @property
+    def cost_micro_usd(self) -> int | None:
+        if self.cost_usd is None:
+            return None
+        try:
+            if (dollars := Decimal(str(self.cost_usd))) >= 0:
+                return int(dollars * 1_000_000)
+        except (InvalidOperation, OverflowError):
+            pass
+        raise UsageError(f'Limits.cost_usd must be dollars, like "0.50", not {self.cost_usd!r}.')
+
+
+_OPTIONAL = {"model_calls", "tool_calls", "tokens", "output_tokens", "seconds"}
+_POSITIVE = {"idle_steps", "output_tokens", "preview_chars"}

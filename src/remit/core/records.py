@@ -1,0 +1,247 @@
+"""What a journal holds: decisions and their results. This is a stored format.
+
+A record's class name is its kind in the journal. Renaming or removing a kind or a field, or
+changing a default, needs a new `FORMAT` and a way to read the old one.
+"""
+
+from collections.abc import Mapping
+from datetime import datetime
+from enum import StrEnum
+from typing import Any, Literal, TypeAlias, get_args
+
+from msgspec import Raw, Struct
+
+from remit.core.facts import Evidence
+from remit.core.frontier import Standing
+from remit.core.messages import Prompt, Turn
+from remit.core.usage import Tokens
+
+FORMAT = 1
+NULL = Raw(b"null")
+
+
+class Status(StrEnum):
+    """How a run ended, for now."""
+
+    COMPLETED = "completed"
+    NEEDS_APPROVAL = "needs_approval"
+    NEEDS_EVIDENCE = "needs_evidence"
+    IN_DOUBT = "in_doubt"
+    BLOCKED = "blocked"
+    LIMIT_REACHED = "limit_reached"
+    CANCELLED = "cancelled"
+    FAILED = "failed"
+
+    @property
+    def waiting(self) -> bool:
+        """Whether the run holds a request open until someone answers."""
+        return self in (Status.NEEDS_APPROVAL, Status.NEEDS_EVIDENCE, Status.IN_DOUBT)
+
+
+class Commission(Struct, frozen=True, omit_defaults=True):
+    """Who a run works for. Only the host sets it."""
+
+    case_id: str
+    principal: str = ""
+    context: Mapping[str, Any] = {}
+    """What the host has verified, for its authority to read. It is stored in the journal."""
+
+
+class _Record(Struct, frozen=True, omit_defaults=True):
+    pass
+
+
+class RulesAdopted(_Record, frozen=True):
+    """The rulebook that the next record's run works under, if the case's last run had another."""
+
+    digest: str
+    rulebook: Raw
+
+
+class Started(_Record, frozen=True):
+    owner: str
+    agent: str
+    actions: tuple[str, ...]
+    task: Prompt
+    commission: Commission
+    inputs: Mapping[str, str | bool] = {}
+    session: str | None = None
+    metadata: Mapping[str, Any] = {}
+
+
+class Resumed(_Record, frozen=True):
+    """A new owner has the run. Any earlier one is displaced."""
+
+    owner: str
+    actions: tuple[str, ...]
+
+
+class Pinned(_Record, frozen=True):
+    """The actions that the run's toolsets offered when it first connected, each with a digest."""
+
+    actions: Mapping[str, str]
+
+
+class Stopped(_Record, frozen=True):
+    status: Status
+    reason: str
+    output: str | None = None
+    outcome: str | None = None
+    awaits: tuple[str, ...] = ()
+    cancelled: bool = False
+    """True also when cancelling left the run in doubt."""
+    frontier: Mapping[str, Standing] | None = None
+    """The actions that were not plainly admissible, or `None` if that could not be worked out."""
+    revisions: Mapping[str, str] = {}
+
+
+class Told(_Record, frozen=True):
+    """A notice to the proposer."""
+
+    text: str
+    standings: Mapping[str, str] = {}
+
+
+class Proposed(_Record, frozen=True):
+    """One step's turn. Each proposal becomes a request, numbered in order."""
+
+    turn: Turn
+    label: str | None = None
+
+
+class Compacted(_Record, frozen=True):
+    """The history was shortened: see `history.compact`."""
+
+    drop: int
+    clip: int
+    summary: str = ""
+
+
+class Called(_Record, frozen=True):
+    """A model request is about to be sent. What it reserves is held until its usage is known."""
+
+    call: int
+    step: int
+    model: str
+    reserved_tokens: int = 0
+    reserved_micro_usd: int = 0
+
+
+class Returned(_Record, frozen=True):
+    call: int
+    model: str
+    tokens: Tokens | None = None
+    cost_micro_usd: int | None = None
+    error: str | None = None
+
+
+class Reported(_Record, frozen=True):
+    """Usage that a proposer or tool had outside any metered model."""
+
+    step: int
+    tokens: Tokens
+    cost_micro_usd: int | None = None
+
+
+class Refusal(_Record, frozen=True):
+    """A request was answered without being started."""
+
+    request: int
+    reason: str
+
+
+class ApprovalAsked(_Record, frozen=True):
+    """It replaces any earlier approval of the same request."""
+
+    request: int
+    id: str
+    digest: str
+    arguments: Raw
+    capability: str
+    reason: str
+    expires_at: datetime
+    self_approval: bool = False
+    evidence: tuple[Evidence, ...] = ()
+    preview: str | None = None
+
+
+class ApprovalDecided(_Record, frozen=True):
+    id: str
+    approved: bool
+    by: str
+    reason: str = ""
+
+
+class Intent(_Record, frozen=True):
+    """A request was admitted, and its effect may now start. It consumes the approval."""
+
+    request: int
+    effect_id: str
+    arguments: Raw
+    effect: Literal["read", "write"] = "write"
+    capability: str | None = None
+    approval: str | None = None
+    """With a capability and no approval, the authority granted it."""
+    evidence: tuple[Evidence, ...] = ()
+    revisions: Mapping[str, str] = {}
+    subjects: Mapping[str, str] = {}
+    """For each keyed template, the subject that the arguments name."""
+    once: str | None = None
+
+
+class Resent(_Record, frozen=True):
+    """An idempotent effect whose outcome is unknown is about to be sent again."""
+
+    effect_id: str
+
+
+class Outcome(_Record, frozen=True):
+    """How an effect ended. An unknown outcome is followed by another that settles it."""
+
+    effect_id: str
+    status: Literal["performed", "refused", "unknown"]
+    result: Raw = NULL
+    reason: str = ""
+    evidence: tuple[Evidence, ...] = ()
+    shown: int | None = None
+    """If the result is too long for the history, how many of its characters go there."""
+    by: str | None = None
+    """The person who settled it."""
+    may_continue: bool = False
+    """For an unknown outcome: the process that started it may still be at work."""
+
+
+class Submitted(_Record, frozen=True):
+    """Evidence from outside any run."""
+
+    evidence: Evidence
+
+
+class Forgotten(_Record, frozen=True):
+    """The tombstone: the content of every earlier record was erased, and the case is closed."""
+
+    by: str
+
+
+Record: TypeAlias = (
+    RulesAdopted
+    | Started
+    | Resumed
+    | Pinned
+    | Stopped
+    | Told
+    | Proposed
+    | Compacted
+    | Called
+    | Returned
+    | Reported
+    | Refusal
+    | ApprovalAsked
+    | ApprovalDecided
+    | Intent
+    | Resent
+    | Outcome
+    | Submitted
+    | Forgotten
+)
+KINDS: dict[str, type[Record]] = {kind.__name__: kind for kind in get_args(Record)}

@@ -1,0 +1,248 @@
+"""What a host is told about a run."""
+
+from collections.abc import Callable, Mapping
+from datetime import datetime
+from typing import Any, Generic, Literal
+
+import msgspec
+from msgspec import Raw, Struct
+from typing_extensions import TypeVar
+
+from remit.core.errors import Unfinished
+from remit.core.facts import Evidence
+from remit.core.fold import CaseState, RequestState, RunState
+from remit.core.frontier import ADMISSIBLE, Frontier
+from remit.core.records import Status
+from remit.core.usage import Usage, usage_of
+
+Output_co = TypeVar("Output_co", covariant=True, default=str)
+
+
+class Approval(Struct, frozen=True, kw_only=True):
+    """One exact request that a person was asked about."""
+
+    id: str
+    run_id: str
+    case_id: str
+    principal: str
+    action: str
+    arguments: dict[str, Any]
+    capability: str
+    reason: str
+    """Why approval is needed."""
+    evidence: tuple[Evidence, ...]
+    preview: str | None
+    """What the tool says would happen, such as a diff."""
+    asked_at: datetime
+    expires_at: datetime
+    approved: bool | None
+    """`None` until it is decided."""
+    by: str | None
+    note: str
+    """The reason that came with the decision."""
+
+
+class Effect(Struct, frozen=True, kw_only=True):
+    """An admitted request that was started."""
+
+    id: str
+    action: str
+    arguments: dict[str, Any]
+    effect: Literal["read", "write"]
+    status: Literal["performed", "refused", "unknown"]
+    """Also `unknown` while it is running."""
+    result: Any
+    reason: str
+    evidence: tuple[Evidence, ...]
+    """What its result proved."""
+    resolved_by: str | None
+
+
+class Request(Struct, frozen=True, kw_only=True):
+    """A proposal, and what the runtime decided when it checked it against the current case."""
+
+    number: int
+    step: int
+    at: datetime
+    action: str
+    proposed: str
+    """The arguments as they were proposed."""
+    confidence: float | None
+    revalidation: Literal["admitted", "refused", "waiting"]
+    reason: str
+    """Why it was refused."""
+    capability: str | None
+    """What it needed. If it was admitted with no `approval`, the authority granted this."""
+    approval: Approval | None
+    evidence: tuple[Evidence, ...]
+    """What its admission rested on."""
+    revisions: Mapping[str, str]
+    """The host's revisions when it was admitted."""
+    effect: Effect | None
+
+
+class Report(Struct, frozen=True, kw_only=True):
+    """A run as its journal has it, whether or not it has ended."""
+
+    run_id: str
+    case_id: str
+    agent: str
+    principal: str
+    task: str
+    session: str | None
+    inputs: Mapping[str, str | bool]
+    metadata: Mapping[str, Any]
+    started_at: datetime
+    updated_at: datetime
+    status: Status | None
+    """`None` if the run is live, or lost its process."""
+    reason: str
+    """Why it ended as it did, and what to do next."""
+    outcome: str | None
+    """The rulebook's outcome that it reached."""
+    text: str | None
+    """The final answer as it was given."""
+    pending: tuple[Approval, ...]
+    awaits: tuple[str, ...]
+    """The kinds of outside evidence that it waits for."""
+    in_doubt: Effect | None
+    """The write, of any run on the case, whose outcome must be settled first."""
+    requests: tuple[Request, ...]
+    frontier: Frontier
+    revisions: Mapping[str, str]
+    """The host's revisions when it stopped."""
+    usage: Usage
+
+    @property
+    def effects(self) -> tuple[Effect, ...]:
+        return tuple(request.effect for request in self.requests if request.effect)
+
+
+class Run(Report, Generic[Output_co], frozen=True, kw_only=True, dict=True):
+    """How a `run` or `resume` call ended."""
+
+    status: Status
+
+    @property
+    def output(self) -> Output_co:
+        """The answer, as the agent's output type. Raises `Unfinished` unless the run completed."""
+        if self.status is not Status.COMPLETED:
+            raise Unfinished(f"The run has no output, because it is {self.status}: {self.reason}")
+        return self.__dict__["output"]  # type: ignore[no-any-return]
+
+    def __repr__(self) -> str:
+        detail = (
+            f"output={self.output!r}" if "output" in self.__dict__ else f"reason={self.reason!r}"
+        )
+        return f"Run({self.run_id!r}, status={self.status.value!r}, {detail}, usage={self.usage!r})"
+
+
+def _data(raw: Raw) -> Any:
+    return msgspec.json.decode(raw)
+
+
+def approval_of(case: CaseState, request: RequestState) -> Approval | None:
+    asked, decided = request.asked, request.decided
+    if asked is None or request.asked_at is None:
+        return None
+    return Approval(
+        id=asked.id,
+        run_id=request.run_id,
+        case_id=case.case_id,
+        principal=case.runs[request.run_id].started.commission.principal,
+        action=request.proposal.action,
+        arguments=_data(asked.arguments),
+        capability=asked.capability,
+        reason=asked.reason,
+        evidence=asked.evidence,
+        preview=asked.preview,
+        asked_at=request.asked_at,
+        expires_at=asked.expires_at,
+        approved=decided.approved if decided else None,
+        by=decided.by if decided else None,
+        note=decided.reason if decided else "",
+    )
+
+
+def effect_of(request: RequestState) -> Effect | None:
+    intent, outcome = request.intent, request.outcome
+    if intent is None:
+        return None
+    return Effect(
+        id=intent.effect_id,
+        action=request.proposal.action,
+        arguments=_data(intent.arguments),
+        effect=intent.effect,
+        status=outcome.status if outcome else "unknown",
+        result=_data(outcome.result) if outcome else None,
+        reason=outcome.reason if outcome else "",
+        evidence=outcome.evidence if outcome else (),
+        resolved_by=outcome.by if outcome else None,
+    )
+
+
+def _request_of(case: CaseState, request: RequestState) -> Request:
+    intent, answer, grounds = request.intent, request.answer, request.intent or request.asked
+    return Request(
+        number=request.number,
+        step=request.step,
+        at=request.at,
+        action=request.proposal.action,
+        proposed=request.proposal.arguments,
+        confidence=request.proposal.confidence,
+        revalidation="admitted" if intent else "refused" if answer else "waiting",
+        reason=answer.text if answer and not intent else "",
+        capability=grounds.capability if grounds else None,
+        approval=None if intent and not intent.approval else approval_of(case, request),
+        evidence=grounds.evidence if grounds else (),
+        revisions=intent.revisions if intent else {},
+        effect=effect_of(request),
+    )
+
+
+def pending_of(case: CaseState, run: RunState) -> tuple[Approval, ...]:
+    """Return the run's approvals that nobody has decided."""
+    waiting = (one for one in run.open if not one.decided and not one.intent)
+    return tuple(filter(None, (approval_of(case, request) for request in waiting)))
+
+
+def report_of(case: CaseState, run: RunState) -> Report:
+    return Report(**_fields(case, run))
+
+
+def run_of(case: CaseState, run: RunState, parse: Callable[[str], Any], **unsaved: Any) -> Run[Any]:
+    """Return a stopped run's result. `unsaved` holds what could not be written to the journal."""
+    result: Run[Any] = Run(**_fields(case, run) | unsaved)
+    if result.status is Status.COMPLETED:
+        result.__dict__["output"] = parse(result.text or "")
+    return result
+
+
+def _fields(case: CaseState, run: RunState) -> dict[str, Any]:
+    started, stopped = run.started, run.stopped
+    known = stopped.frontier if stopped else None
+    names = (*run.actions, *(run.pinned or ()))
+    in_doubt = case.writing if stopped and stopped.status is Status.IN_DOUBT else None
+    return {
+        "run_id": run.run_id,
+        "case_id": case.case_id,
+        "agent": started.agent,
+        "principal": started.commission.principal,
+        "task": started.task.text,
+        "session": started.session,
+        "inputs": dict(case.facts.inputs),
+        "metadata": started.metadata,
+        "started_at": run.started_at,
+        "updated_at": run.updated_at,
+        "status": stopped.status if stopped else None,
+        "reason": stopped.reason if stopped else "It is running, or its process was lost.",
+        "outcome": stopped.outcome if stopped else None,
+        "text": stopped.output if stopped else None,
+        "pending": pending_of(case, run),
+        "awaits": stopped.awaits if stopped else (),
+        "in_doubt": effect_of(in_doubt) if in_doubt else None,
+        "requests": tuple(_request_of(case, request) for request in run.requests),
+        "frontier": {} if known is None else {a: known.get(a, ADMISSIBLE) for a in names},
+        "revisions": stopped.revisions if stopped else {},
+        "usage": usage_of(run.spends, run.labels),
+    }

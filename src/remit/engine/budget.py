@@ -1,0 +1,180 @@
+"""Reserving the most that a model call can cost before it is sent, and pricing it afterwards."""
+
+import re
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from remit.core.errors import UsageError
+from remit.core.limits import LimitReached
+from remit.core.pricing import PICO_PER_MICRO, Price
+from remit.core.records import Called
+from remit.core.usage import Tokens
+from remit.engine.execution import Execution
+from remit.engine.ledger import Decision
+from remit.ports import Bound, Message, ModelRequest, Pass, Provider
+
+_DATE = re.compile(r"[-@](\d{4}-\d{2}-\d{2}|\d{8}|\d{4})")
+
+
+class Reservation(Struct, frozen=True):
+    called: Called
+    allowance: int | None
+    bound: Bound | None = None
+    """As the provider gave it. `None` without a cap."""
+    input_tokens: int = 0
+
+
+class _Measured(Struct, frozen=True):
+    """An earlier request, its bound, and the input that it was really billed."""
+
+    request: ModelRequest
+    history: Sequence[Message]
+    bound: int
+    billed: int
+
+
+class Budget:
+    def __init__(self, ex: Execution) -> None:
+        self._ex = ex
+        self._tokens, self._micro_usd = ex.limits.tokens, ex.limits.cost_micro_usd
+        self._measured: dict[tuple[int, int], _Measured] = {}
+        self._served: dict[str, set[str]] = {}
+        """For each requested model, the others that have answered in its place."""
+        self.unpriced_report = False
+
+    def check(self) -> None:
+        """Stop a run whose own reports, which nothing can reserve for, have used up a cap."""
+        run = self._ex.run
+        if self._tokens is not None and run.charged_tokens > self._tokens:
+            raise LimitReached("tokens", f"The run has been charged {run.charged_tokens} tokens.")
+        if self._micro_usd is not None and run.charged_micro_usd > self._micro_usd:
+            raise LimitReached(
+                "cost_usd", f"The run has been charged {_usd(run.charged_micro_usd)}."
+            )
+        if self._micro_usd is not None and self.unpriced_report:
+            raise UsageError(
+                "Usage was reported without a cost, so Limits.cost_usd cannot be kept."
+            )
+
+    async def reserve(self, provider: Provider, request: ModelRequest, step: int) -> Reservation:
+        """Count a call, and hold its upper bound against the caps. Raises if it does not fit."""
+        ex, capped = self._ex, self._tokens is not None or self._micro_usd is not None
+        bound = _bound(provider, request) if capped else None
+        most_input = self._tighten(provider, request, bound.input_tokens) if bound else 0
+
+        def decide() -> Decision[Reservation | None]:
+            ex.interrupts.check()
+            call, most = ex.run.model_calls + 1, ex.limits.model_calls
+            if most is not None and call > most:
+                raise LimitReached("model_calls", f"The run made its {most} model calls.")
+            if bound is None:
+                called = Called(call, step, provider.model)
+                return [called], Reservation(called, ex.limits.output_tokens)
+            if (fit := self._fit(provider.model, bound, most_input)) is None:
+                return (), None
+            allowance, cost = fit
+            called = Called(call, step, provider.model, most_input + allowance, cost)
+            return [called], Reservation(called, allowance, bound, most_input)
+
+        while (reservation := await ex.commit(decide, sync=capped)) is None:
+            await ex.pause()
+        return reservation
+
+    def _fit(self, model: str, bound: Bound, most_input: int) -> tuple[int, int] | None:
+        """Return the allowance that fits and the cost to hold, or `None` to await other calls."""
+        run, own = self._ex.run, self._ex.limits.output_tokens
+        wanted = allowance = own if own is not None and bound.output_tokens else bound.output_tokens
+        least, rates = min(bound.min_output_tokens, wanted), (0, 0)
+        short = None
+        if self._tokens is not None:
+            left = self._tokens - run.charged_tokens
+            if (allowance := min(allowance, left - most_input)) < least:
+                need = f"may take {most_input + least} tokens, and {max(left, 0)} are left"
+                short = LimitReached("tokens", f"The next model call {need}.")
+        if self._micro_usd is not None and most_input + wanted:
+            rates, left = self._dearest(model, most_input), self._micro_usd - run.charged_micro_usd
+            spare = left * PICO_PER_MICRO - most_input * rates[0]
+            allowance = min(allowance, spare // rates[1] if rates[1] else allowance)
+            if short is None and (allowance < least or spare < 0):
+                cost = _usd(_ceil(most_input * rates[0] + least * rates[1]))
+                need = f"may cost {cost}, and {_usd(max(left, 0))} is left"
+                short = LimitReached("cost_usd", f"The next model call {need}.")
+        if (short or allowance < wanted) and run.calls:
+            return None  # They will give back what they do not use.
+        if short:
+            raise short
+        return allowance, _ceil(most_input * rates[0] + allowance * rates[1])
+
+    def _dearest(self, model: str, most_input: int) -> tuple[int, int]:
+        rates = []
+        for name in (model, *self._served.get(model, ())):
+            if (price := self._price(name, model)) is None:
+                raise UsageError(
+                    f'Limits.cost_usd cannot be kept: the rate card has no price for "{name}". '
+                    "Add it, then resume."
+                )
+            rates.append(price.highest(most_input))
+        return max(rate[0] for rate in rates), max(rate[1] for rate in rates)
+
+    def _tighten(self, provider: Provider, request: ModelRequest, bound: int) -> int:
+        """A request that extends another costs that one's bill, plus the new part's bound."""
+        if (last := self._measured.get((id(provider), id(request.history[0])))) is None:
+            return bound
+        same = (request.instructions, request.tools) == (
+            last.request.instructions,
+            last.request.tools,
+        )
+        if same and list(request.history[: len(last.history)]) == last.history:
+            return min(bound, last.billed + max(0, bound - last.bound))
+        return bound
+
+    def settle(
+        self, provider: Provider, request: ModelRequest, held: Reservation, passes: Sequence[Pass]
+    ) -> tuple[int | None, str | None]:
+        """Return a call's cost, and how the provider broke its bound if it did."""
+        costs = [self._cost(one.model, provider.model, one.tokens) for one in passes]
+        cost = None if None in costs else sum(filter(None, costs))
+        if held.bound is None:
+            return cost, None
+        self._served.setdefault(provider.model, set()).update(one.model for one in passes)
+        billed = sum(one.tokens.input_tokens for one in passes)
+        tokens = billed + sum(one.tokens.output_tokens for one in passes)
+        if billed and len(passes) == 1:
+            measured = _Measured(request, list(request.history), held.bound.input_tokens, billed)
+            self._measured[id(provider), id(request.history[0])] = measured
+        called = held.called
+        if tokens > called.reserved_tokens:
+            return cost, f"{tokens} tokens, over its bound of {called.reserved_tokens}"
+        if self._micro_usd is not None and cost is not None and cost > called.reserved_micro_usd:
+            return cost, f"{_usd(cost)}, over its bound of {_usd(called.reserved_micro_usd)}"
+        return cost, None
+
+    def _cost(self, served: str, requested: str, tokens: Tokens) -> int | None:
+        price = self._price(served, requested)
+        return None if price is None else price.cost(tokens)
+
+    def _price(self, served: str, requested: str) -> Price | None:
+        """The served model's own price, or the requested one's if it only adds a date."""
+        if (rates := self._ex.services.rates) is None:
+            return None
+        dated = served.startswith(requested) and _DATE.fullmatch(served, len(requested))
+        return rates.price(served) or (rates.price(requested) if dated else None)
+
+
+def _bound(provider: Provider, request: ModelRequest) -> Bound:
+    if (attest := getattr(provider, "bound", None)) is None:
+        raise UsageError(
+            f"A token or cost cap cannot be kept with {type(provider).__name__}, because it has no "
+            "bound() method to say the most that a request can be billed."
+        )
+    bound: Bound = attest(request)
+    return bound
+
+
+def _ceil(pico: int) -> int:
+    return -(-pico // PICO_PER_MICRO)
+
+
+def _usd(micro: int) -> str:
+    return f"${micro / 1e6:.6f}"

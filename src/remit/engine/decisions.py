@@ -1,0 +1,182 @@
+"""What people and outside systems tell a case between runs."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec import Raw
+
+from remit.core import records as r
+from remit.core import values
+from remit.core.errors import UsageError, describe, suggest
+from remit.core.evaluation import Scene
+from remit.core.facts import Evidence, same_person
+from remit.core.limits import Limits
+from remit.core.results import Approval, Effect, approval_of, effect_of
+from remit.engine.interrupts import CANCELLED
+from remit.engine.ledger import Decision
+from remit.engine.services import Services, check_name
+from remit.engine.settlement import closing
+
+MAX_NOTE_CHARS = 100_000
+
+
+def _check(by: str, reason: str) -> None:
+    check_name("by=, the name of whoever decides,", by)
+    if not isinstance(reason, str) or len(reason) > MAX_NOTE_CHARS:
+        raise UsageError(f"A reason must be text of at most {MAX_NOTE_CHARS} characters.")
+    storable("The reason", reason)
+
+
+def storable(what: str, value: object) -> Any:
+    """Return `value` as the journal will give it back, or say why it cannot be stored."""
+    try:
+        return values.parse(values.encode(value).decode())
+    except (TypeError, ValueError, RecursionError) as error:
+        raise UsageError(f"{what} cannot be stored: {describe(error)}") from None
+
+
+async def decide_approval(
+    services: Services, approval_id: str, approved: bool, by: str, reason: str
+) -> Approval:
+    _check(by, reason)
+    ledger = await services.ledger_of("approval", approval_id)
+
+    def decide() -> Decision[None]:
+        request = ledger.case.approvals[approval_id]
+        asked, decided = request.asked, request.decided
+        if asked is None or asked.id != approval_id:
+            newer = f" It was replaced by {asked.id}." if asked else ""
+            raise UsageError(f"{approval_id} is void.{newer}")
+        if decided and decided.approved == approved:
+            return (), None  # A second click.
+        if decided and (approved or request.intent or request.answer):
+            verb = "approved" if decided.approved else "denied"
+            raise UsageError(f"{approval_id} was already {verb} by {decided.by}.")
+        if request.intent or request.answer:
+            raise UsageError(f"{approval_id} is void: its run no longer waits for it.")
+        if approved and services.clock.now() >= asked.expires_at:
+            raise UsageError(
+                f"{approval_id} expired at {asked.expires_at}. Resume its run to ask again."
+            )
+        principal = ledger.case.runs[request.run_id].started.commission.principal
+        if approved and not asked.self_approval and same_person(by, principal):
+            raise UsageError(
+                f"{by} is this run's principal, so someone else must approve {approval_id}, "
+                "unless the rule says self_approval=True."
+            )
+        return [r.ApprovalDecided(approval_id, approved, by.strip(), reason)], None
+
+    await ledger.commit("", decide)
+    approval = approval_of(ledger.case, ledger.case.approvals[approval_id])
+    assert approval is not None
+    return approval
+
+
+async def resolve(
+    services: Services, effect_id: str, performed: bool, by: str, reason: str, result: object
+) -> Effect:
+    _check(by, reason)
+    if not isinstance(performed, bool):
+        raise UsageError(f"performed= must be True or False, not {performed!r}.")
+    ledger = await services.ledger_of("effect", effect_id)
+    said = (
+        f"{by} confirmed that it {'happened' if performed else 'did not happen'}. {reason}".strip()
+    )
+    outcome = r.Outcome(
+        effect_id, "performed" if performed else "refused", reason=said, by=by.strip()
+    )
+    if performed and result is not None:
+        stored, chars = values.encode(storable("The result", result)), Limits().preview_chars
+        shown = chars if len(stored) > chars else None
+        outcome = r.Outcome(effect_id, "performed", Raw(stored), shown=shown, by=by.strip())
+    sender = ledger.case.effects[effect_id].sender
+    gone = sender is not None and await services.journal.presence(sender) != "live"
+
+    def decide() -> Decision[None]:
+        request = ledger.case.effects[effect_id]
+        if request.outcome and request.outcome.status == outcome.status:
+            return (), None
+        if request.outcome and request.outcome.status != "unknown":
+            raise UsageError(f"{effect_id} is already settled as {request.outcome.status}.")
+        if request.sender and not (gone and request.sender == sender):
+            raise UsageError(
+                f"{effect_id} is being sent again right now. Wait for its run to stop."
+            )
+        return [outcome], None
+
+    await ledger.commit("", decide)
+    effect = effect_of(ledger.case.effects[effect_id])
+    assert effect is not None
+    return effect
+
+
+async def submit(
+    services: Services,
+    case_id: str,
+    kind: str,
+    holds: bool,
+    by: str,
+    note: str,
+    revision: str | None,
+    about: Mapping[str, Any],
+    fields: Mapping[str, Any],
+) -> Evidence:
+    _check(by, note)
+    check_name("A case id", case_id)
+    if revision is not None:
+        check_name("A revision", revision)
+    if not isinstance(holds, bool):
+        raise UsageError(f"Evidence holds or it does not: give True or False, not {holds!r}.")
+    fields = storable("The evidence's fields", fields)
+    ledger = services.ledger(case_id)
+    await ledger.refresh()
+
+    def decide() -> Decision[Evidence]:
+        case, rulebook = ledger.case, ledger.case.rulebook
+        if not case.runs:
+            raise UsageError(f'This journal has no run on a case "{case_id}".')
+        if kind not in rulebook.provers:
+            raise UsageError(
+                f'The case\'s rulebook has no evidence "{kind}"{suggest(kind, rulebook.provers)}.'
+            )
+        terms, now = rulebook.kind(kind), services.clock.now()
+        principals = {run.started.commission.principal for run in case.runs.values()}
+        if holds and terms.independent and all(same_person(by, one) for one in principals):
+            raise UsageError(f'"{kind}" must come from someone other than the principal, {by}.')
+        scene = Scene(
+            rulebook=rulebook,
+            facts=case.facts,
+            revisions=case.revisions,
+            principal="",
+            now=now,
+            arguments=about,
+        )
+        if (subject := scene.subject(kind)) is None:
+            raise UsageError(f'"{kind}" is about {terms.subject}. Name it with about={{...}}.')
+        if revision is None and subject[0] in rulebook.host_subjects - case.revisions.keys():
+            raise UsageError(
+                f'Say which revision of {subject[0]} "{kind}" is about, with revision=.'
+            )
+        evidence = Evidence(
+            kind, holds, subject[0], revision or subject[1], by.strip(), now, None, note, fields
+        )
+        return [r.Submitted(evidence)], evidence
+
+    return await ledger.commit("", decide)
+
+
+async def cancel(services: Services, run_id: str) -> None:
+    """Cancel a run that waits, or has lost its process."""
+    ledger = await services.ledger_of("run", run_id)
+    owner = ledger.case.runs[run_id].owner
+    gone = owner is not None and await services.journal.presence(owner) != "live"
+
+    def decide() -> Decision[None]:
+        run = ledger.case.runs[run_id]
+        if run.owner and not (gone and run.owner == owner):
+            raise UsageError(f'The run "{run_id}" is live in another process. Cancel it there.')
+        if run.stopped and (run.stopped.cancelled or run.stopped.status is r.Status.COMPLETED):
+            return (), None
+        return closing(ledger.case, run, CANCELLED), None
+
+    await ledger.commit(run_id, decide)

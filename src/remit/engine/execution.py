@@ -1,0 +1,218 @@
+"""One `run` or `resume` call: the run that it owns, and its ways to the outside."""
+
+import asyncio
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, TypeVar
+
+from msgspec import Struct
+
+from remit.core import events
+from remit.core import records as r
+from remit.core.errors import RemitError, UsageError, describe
+from remit.core.evaluation import Scene
+from remit.core.fold import CaseState, RunState
+from remit.core.limits import LimitReached, Limits
+from remit.core.rulebook import NO_RULES
+from remit.engine.definition import Definition
+from remit.engine.emitter import Emitter, Queue
+from remit.engine.interrupts import Interrupts
+from remit.engine.ledger import Decision, Ledger
+from remit.engine.reading import READ_ON
+from remit.engine.services import Services
+from remit.ports import Action, EventSink, Model
+from remit.ports.cancel import CancelToken
+from remit.ports.effects import Context
+
+T = TypeVar("T")
+POLL_SECONDS = 0.1
+"""How often a run looks for news from other processes while it waits for one."""
+
+
+class Displaced(RemitError):
+    """Another owner has taken the run."""
+
+
+class Hookup(Struct, frozen=True, kw_only=True):
+    """What the host gives for one call, none of which is stored."""
+
+    deps: Any = None
+    limits: Limits | None = None
+    sink: EventSink | None = None
+    cancel: CancelToken | None = None
+
+
+class Execution:
+    ledger: Ledger
+    owner: str
+    model_at: Callable[[int], Model]
+
+    def __init__(
+        self,
+        services: Services,
+        agent: Definition,
+        run_id: str,
+        hookup: Hookup,
+        queue: Queue | None,
+    ) -> None:
+        self.services = services
+        self.agent = agent
+        self.run_id = run_id
+        self.deps = hookup.deps
+        self.limits = hookup.limits or agent.limits
+        self.interrupts = Interrupts(hookup.cancel, *self._time_left())
+        self.emit = Emitter(run_id, hookup.sink, queue, self.interrupts.halt)
+        self.guards = (*services.guards, *agent.guards)
+        self.running: set[str] = set()
+        """The effects that are being performed."""
+        self.unclaimed: r.Stopped | None = None
+        """How the run last stopped, while this call has yet to record that it took over.
+
+        Taking over a waiting run is put off until there is something else to record, so that
+        resuming one that still waits writes nothing.
+        """
+        self.unsaved: r.Outcome | None = None
+        """How this call's write has ended so far, until the journal has that."""
+
+    def _time_left(self) -> tuple[float | None, LimitReached]:
+        seconds, deadline = self.limits.seconds, self.limits.deadline
+        if deadline is not None:
+            left = max(0.0, (deadline - self.services.clock.now()).total_seconds())
+            if seconds is None or left < seconds:
+                return left, LimitReached("deadline", f"The deadline, {deadline}, has passed.")
+        return seconds, LimitReached("seconds", f"The run took its {seconds} s.")
+
+    @property
+    def case(self) -> CaseState:
+        return self.ledger.case
+
+    @property
+    def run(self) -> RunState:
+        return self.ledger.case.runs[self.run_id]
+
+    @property
+    def owns(self) -> bool:
+        if (run := self.ledger.case.runs.get(self.run_id)) is None:
+            return False
+        return run.stopped == self.unclaimed if self.unclaimed else run.owner == self.owner
+
+    def actions(self) -> list[Action]:
+        """Return what a proposer is offered."""
+        return [*self.agent.actions.values(), *[READ_ON] * self.run.shortened]
+
+    def note(self, record: r.Record) -> None:
+        """Record something about this run alone, to be written with its next commit."""
+        if self.unclaimed or not self.owns:
+            raise Displaced
+        self.ledger.note(self.run_id, record)
+
+    async def commit(self, decide: Callable[[], Decision[T]], *, sync: bool = True) -> T:
+        """Commit a decision, provided that this call still owns the run."""
+
+        def fenced() -> Decision[T]:
+            if not self.owns:
+                raise Displaced
+            records, value = decide()
+            if records and self.unclaimed and not isinstance(records[-1], r.Resumed):
+                records = [*self.takeover(), *records]
+            return records, value
+
+        try:
+            return await self.ledger.commit(self.run_id, fenced, sync=sync)
+        finally:
+            if self.unclaimed and (run := self.case.runs.get(self.run_id)):
+                self.unclaimed = None if run.owner == self.owner else self.unclaimed
+
+    async def record(self, *records: r.Record, sync: bool = False) -> None:
+        await self.commit(lambda: (records, None), sync=sync)
+
+    async def claim(self) -> None:
+        """Record the takeover now, if it was put off."""
+        if self.unclaimed:
+            await self.record(*self.takeover())
+
+    def adoption(self) -> Sequence[r.Record]:
+        """Return the record of this call's rulebook, unless the case has it already."""
+        rulebook, adopted = self.agent.rulebook, self.case.adopted
+        if adopted.digest == rulebook.digest if adopted else rulebook is NO_RULES:
+            return ()
+        return [r.RulesAdopted(rulebook.digest, rulebook.stored)]
+
+    def takeover(self) -> Sequence[r.Record]:
+        return [*self.adoption(), r.Resumed(self.owner, tuple(self.agent.actions))]
+
+    async def pause(self) -> None:
+        """Wait for the case to change, here or in another process."""
+        with self.interrupts.scope():
+            await self.ledger.changed(POLL_SECONDS)
+        await self.ledger.refresh()
+
+    async def drain(self) -> None:
+        """Let a slow consumer of the stream catch up."""
+        if self.emit.queue is not None and self.emit.congested:
+            with self.interrupts.scope():
+                await self.emit.queue.room()
+
+    def context(
+        self,
+        step: int = 0,
+        arguments: Mapping[str, Any] | None = None,
+        revisions: Mapping[str, str] | None = None,
+        effect_id: str = "",
+    ) -> Context[Any]:
+        return Context(
+            run_id=self.run_id,
+            case_id=self.case.case_id,
+            principal=self.run.started.commission.principal,
+            inputs=self.case.facts.inputs,
+            deps=self.deps,
+            effect_id=effect_id,
+            arguments=arguments or {},
+            revisions=revisions or {},
+            model=self.model_at(step),
+            cancel=self.interrupts.token,
+            resources=self.services.resources,
+            guards=self.guards,
+            progress=partial(self._progress, effect_id),
+        )
+
+    def _progress(self, effect_id: str, text: str) -> None:
+        if asyncio._get_running_loop() is not self.interrupts.loop:
+            self.interrupts.loop.call_soon_threadsafe(self._progress, effect_id, text)
+        elif effect_id in self.running and not self.emit.congested:
+            # An effect is never made to wait for a consumer, so a slow one misses some output.
+            self.emit(events.EffectOutput, effect_id, text)
+
+    async def observe(self, arguments: Mapping[str, Any] | None = None) -> Mapping[str, str]:
+        """Ask the host for its subjects' revisions. The outside world is not in the fold."""
+        if self.agent.revisions is None:
+            return {}
+        with self.interrupts.scope(self.limits.tool_seconds):
+            return await self.read_revisions(arguments)
+
+    async def read_revisions(self, arguments: Mapping[str, Any] | None) -> Mapping[str, str]:
+        if self.agent.revisions is None:
+            return {}
+        try:
+            seen = await self.services.resources.call(
+                self.agent.revisions, self.context(0, arguments)
+            )
+        except Exception as error:
+            raise UsageError(f"The agent's revisions function failed: {describe(error)}") from error
+        if not isinstance(seen, Mapping) or not all(type(v) in (str, int) for v in seen.values()):
+            raise UsageError(
+                f"The agent's revisions function must map names to text, not {seen!r}."
+            )
+        if missing := self.agent.rulebook.host_subjects - seen.keys():
+            raise UsageError(f"The agent's revisions function left out {sorted(missing)}.")
+        return {subject: str(revision) for subject, revision in seen.items()}
+
+    def scene(self, revisions: Mapping[str, str], **more: Any) -> Scene:
+        return Scene(
+            rulebook=self.agent.rulebook,
+            facts=self.case.facts,
+            revisions=revisions,
+            principal=self.run.started.commission.principal,
+            now=self.services.clock.now(),
+            **more,
+        )

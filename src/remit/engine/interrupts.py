@@ -1,0 +1,119 @@
+"""Stopping a run at the places where that is safe.
+
+A run is interrupted only inside a `Scope`: while it waits for a model, a tool or another run.
+Elsewhere it notices at its next `check`. So a commit is never left half-known, and an effect that
+started always gets its outcome recorded.
+"""
+
+import asyncio
+import time
+from types import TracebackType
+
+from remit.core.errors import RemitError
+from remit.core.limits import LimitReached
+from remit.core.records import Status, Stopped
+from remit.ports.cancel import CancelToken
+
+CANCELLED = Stopped(Status.CANCELLED, "The run was cancelled. Resume it to go on.", cancelled=True)
+
+
+class Halted(RemitError):
+    """The run is stopping. `Interrupts.ending` says why."""
+
+
+class Interrupts:
+    """Every reason to stop that can come from outside the loop. The first one stands."""
+
+    def __init__(self, cancel: CancelToken | None, seconds: float | None, late: LimitReached):
+        self.ending: Stopped | None = None
+        self.token = CancelToken()
+        """What tools and providers watch. It is set whatever the reason for stopping."""
+        self.deadline = None if seconds is None else time.monotonic() + seconds
+        self.scopes: set[Scope] = set()
+        self.loop = asyncio.get_running_loop()
+        self._cancel = cancel
+        self._late = Stopped(Status.LIMIT_REACHED, str(late))
+        self._timer = (
+            None if seconds is None else self.loop.call_later(seconds, self.halt, self._late)
+        )
+        self._unwatch = cancel.watch(self._cancel_soon) if cancel else None
+
+    def halt(self, ending: Stopped = CANCELLED) -> None:
+        if self.ending is None:
+            self.ending = ending
+            self.token.cancel()
+            # Not now: a task that cancels itself could have left its scope before that lands.
+            self.loop.call_soon(self._interrupt)
+
+    def poll(self) -> Stopped | None:
+        """Return why the run must stop, if it must."""
+        if self._cancel is not None and self._cancel.cancelled:
+            self.halt()
+        elif self.deadline is not None and time.monotonic() >= self.deadline:
+            self.halt(self._late)
+        return self.ending
+
+    def check(self) -> None:
+        if ending := self.poll():
+            raise Halted(ending.reason)
+
+    def scope(self, seconds: float | None = None) -> "Scope":
+        """Let the block be interrupted. It raises `Halted`, or `TimeoutError` after `seconds`."""
+        return Scope(self, seconds)
+
+    def close(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        if self._unwatch:
+            self._unwatch()
+
+    def _cancel_soon(self) -> None:
+        if not self.loop.is_closed():
+            self.loop.call_soon_threadsafe(self.halt)
+
+    def _interrupt(self) -> None:
+        for scope in self.scopes:
+            scope.interrupt()
+
+
+class Scope:
+    __slots__ = ("_cancelling", "_fired", "_owner", "_seconds", "_task", "_timer", "since")
+
+    def __init__(self, owner: Interrupts, seconds: float | None) -> None:
+        self._owner, self._seconds, self._fired = owner, seconds, False
+        self._timer: asyncio.TimerHandle | None = None
+        self.since: float | None = time.monotonic()
+        """The timeout counts from here. Move it to show progress, or clear it to pause."""
+
+    def __enter__(self) -> "Scope":
+        self._owner.check()
+        task = asyncio.current_task()
+        assert task is not None
+        self._task, self._cancelling = task, task.cancelling()
+        self._owner.scopes.add(self)
+        if self._seconds is not None:
+            self._timer = self._owner.loop.call_later(self._seconds, self._expire, self._seconds)
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        self._owner.scopes.discard(self)
+        if self._timer:
+            self._timer.cancel()
+        ours = self._fired and self._task.uncancel() <= self._cancelling
+        if ours and isinstance(error, asyncio.CancelledError):
+            self._owner.check()
+            raise TimeoutError(f"no answer within {self._seconds:g} s") from None
+
+    def interrupt(self) -> None:
+        if not self._fired:
+            self._fired = True
+            self._task.cancel()
+
+    def _expire(self, seconds: float) -> None:
+        left = seconds if self.since is None else self.since + seconds - time.monotonic()
+        if left > 0:
+            self._timer = self._owner.loop.call_later(left, self._expire, seconds)
+        else:
+            self.interrupt()

@@ -1,0 +1,224 @@
+"""One case's state in this process, kept in step with its journal."""
+
+import asyncio
+import os
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from datetime import datetime
+from typing import TypeVar
+
+from remit.core import chain
+from remit.core import records as r
+from remit.core.errors import JournalError
+from remit.core.fold import CaseState
+from remit.core.summaries import summary_of, summary_of_new
+from remit.ports.cancel import outlast, wake
+from remit.ports.clock import Clock
+from remit.ports.journal import Batch, Conflict, Journal, KeyTaken
+
+T = TypeVar("T")
+Decision = tuple[Sequence[r.Record], T]
+
+
+def key(kind: str, name: str) -> str:
+    """Return the journal-wide key that leads from an id to its case."""
+    return f"{kind}:{name}"
+
+
+class Ledger:
+    """Shared by every run on the case in one runtime."""
+
+    def __init__(self, case_id: str, journal: Journal, clock: Clock) -> None:
+        self.case = CaseState(case_id)
+        """It is replaced when it is rebuilt, so hold on to no part of it across an `await`."""
+        self.write_turn = asyncio.Lock()
+        """Queues this process's writes, so they need not poll. The journal is what excludes."""
+        self._journal, self._clock = journal, clock
+        self._seq, self._head = 0, chain.GENESIS
+        self._lock = asyncio.Lock()
+        self._notes: dict[str, list[tuple[r.Record, datetime]]] = {}
+        self._waiters: list[asyncio.Future[None]] = []
+
+    def note(self, run_id: str, record: r.Record) -> None:
+        """Apply a record now and write it with the run's next commit.
+
+        Only for a record that touches nothing but its own run, and that a crash may safely lose.
+        """
+        at = self._clock.now()
+        self.case.apply(record, run_id, at)
+        self._notes.setdefault(run_id, []).append((record, at))
+        self._wake()
+
+    async def commit(
+        self, run_id: str, decide: Callable[[], Decision[T]], *, sync: bool = True
+    ) -> T:
+        """Write what `decide` makes of the current state, and return what it returns beside that.
+
+        If another writer got in first, `decide` is called again, so it must change nothing.
+        """
+        async with self._lock:
+            if self._seq < 0:
+                await self._catch_up()
+            while True:
+                records, value = decide()
+                if not records:
+                    if not await self._catch_up():
+                        return value
+                    continue
+                try:
+                    await self._append(run_id, records, sync)
+                except Conflict:
+                    if not await self._catch_up():
+                        raise self._broken("lost records that this process has seen") from None
+                else:
+                    return value
+
+    async def refresh(self) -> None:
+        """Read what other processes have written."""
+        async with self._lock:
+            await self._catch_up()
+
+    async def changed(self, seconds: float) -> None:
+        """Wait until this process changes the case, or for `seconds`."""
+        loop = asyncio.get_running_loop()
+        self._waiters.append(waiter := loop.create_future())
+        timer = loop.call_later(seconds, wake, waiter)
+        try:
+            await waiter
+        finally:
+            timer.cancel()
+            with suppress(ValueError):
+                self._waiters.remove(waiter)
+
+    def abandon(self, run_id: str) -> None:
+        """Give up a run's unwritten notes. The state has applied them, so it will be rebuilt."""
+        if self._notes.pop(run_id, None):
+            self._seq = -1
+
+    async def _append(self, run_id: str, records: Sequence[r.Record], sync: bool) -> None:
+        now = self._clock.now()
+        notes = self._notes.get(run_id, [])
+        noted, entries, head = len(notes), [], self._head
+        for seq, (record, at) in enumerate(
+            [*notes, *((one, now) for one in records)], self._seq + 1
+        ):
+            salt = os.urandom(chain.SALT_BYTES)
+            entry = chain.seal(
+                record, self.case.case_id, seq, chain.to_micros(at), run_id, head, salt
+            )
+            entries.append(entry)
+            head = entry.hash
+
+        written = asyncio.ensure_future(
+            self._journal.append(self._batch(entries, run_id, records, now, sync))
+        )
+        cancelled = await outlast(written)
+        try:
+            written.result()
+        except (Conflict, KeyTaken):
+            raise
+        except BaseException:
+            self.abandon(run_id)  # Nobody knows if they were written.
+            raise
+        else:
+            del notes[:noted]
+            if not notes:
+                self._notes.pop(run_id, None)
+            if self._seq >= 0:
+                self._seq, self._head = entries[-1].seq, head
+            for record in records:
+                self.case.apply(record, run_id, now)
+            self._wake()
+        finally:
+            if cancelled:
+                raise asyncio.CancelledError
+
+    def _batch(
+        self,
+        entries: list[chain.Entry],
+        run_id: str,
+        records: Sequence[r.Record],
+        now: datetime,
+        sync: bool,
+    ) -> Batch:
+        claims, releases, summary = [], [], None
+        for record in records:
+            match record:
+                case r.Intent(once=str(once)):
+                    claims.append(key("once", once))
+                case r.Outcome(effect_id, "refused"):
+                    intent = self.case.effects[effect_id].intent
+                    releases += [key("once", intent.once)] if intent and intent.once else []
+                case r.Outcome(effect_id, "unknown"):
+                    claims.append(key("effect", effect_id))
+                case r.ApprovalAsked():
+                    claims.append(key("approval", record.id))
+                case r.Started():
+                    claims.append(key("run", run_id))
+                    claims += [key("session", record.session)] if record.session else []
+                    summary = summary_of_new(run_id, record, now)
+                case r.Resumed():
+                    summary = summary_of(self.case.runs[run_id], None, now)
+                case r.Stopped():
+                    summary = summary_of(self.case.runs[run_id], record.status, now)
+                    if (writing := self.case.writing) and record.status is r.Status.IN_DOUBT:
+                        claims += (
+                            [key("effect", writing.intent.effect_id)] if writing.intent else []
+                        )
+                case _:
+                    pass
+        return Batch(entries, sync, claims, releases, summary)
+
+    async def _catch_up(self) -> bool:
+        """Apply what has been written since. Returns whether there was anything."""
+        case_id, seq = self.case.case_id, self._seq
+        entries = await self._journal.read(case_id, seq) if seq >= 0 else ()
+        for entry in entries:
+            if entry.kind == "Forgotten":
+                self._notes.clear()
+            elif entry.kind in ("Resumed", "Stopped"):
+                self.abandon(entry.run_id)  # Its owner here was displaced.
+        if self._seq >= 0:
+            self._fold(self.case, entries, seq, self._head)
+            return bool(entries)
+
+        entries, case = await self._journal.read(case_id), CaseState(case_id)
+        self._fold(case, entries, 0, chain.GENESIS)
+        for run_id, notes in list(self._notes.items()):
+            if run_id not in case.runs or case.runs[run_id].owner != self.case.runs[run_id].owner:
+                del self._notes[run_id]
+                continue
+            for record, at in notes:
+                case.apply(record, run_id, at)
+        self.case = case
+        return True
+
+    def _fold(self, case: CaseState, entries: Sequence[chain.Entry], seq: int, head: bytes) -> None:
+        """Check the chain before trusting any record, since an approved request is among them."""
+        forgotten = max((entry.seq for entry in entries if entry.kind == "Forgotten"), default=0)
+        records = []
+        for entry in entries:
+            seq += 1
+            if fault := chain.fault(entry, seq, head):
+                raise self._broken(f"is damaged: record {seq} {fault}")
+            if (record := chain.open_entry(entry)) is not None and seq >= forgotten:
+                records.append((record, entry))
+            elif seq >= forgotten:
+                raise self._broken(f"is damaged: record {seq} was erased, and no tombstone follows")
+            head = entry.hash
+        self._seq = -1  # Until the fold has succeeded.
+        for record, entry in records:
+            case.apply(record, entry.run_id, chain.from_micros(entry.at))
+        self._seq, self._head = seq, head
+        if entries:
+            self._wake()
+
+    def _broken(self, how: str) -> JournalError:
+        return JournalError(
+            f'The journal of case "{self.case.case_id}" {how}. Nothing more will be done on it. '
+            "Check it with `remit verify`, and restore it from a backup."
+        )
+
+    def _wake(self) -> None:
+        while self._waiters:
+            wake(self._waiters.pop())

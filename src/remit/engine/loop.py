@@ -1,0 +1,37 @@
+"""The one loop. Every run, streamed, blocking, scripted or resumed, goes through it.
+
+The loop keeps nothing of its own: what to do next follows from the run's records. So resuming is
+the same loop over records that are already there.
+"""
+
+from remit.core import events
+from remit.core.limits import LimitReached
+from remit.core.records import Status, Stopped
+from remit.engine.execution import Execution
+from remit.engine.finishing import finish
+from remit.engine.meter import Meter
+from remit.engine.requests import answer_next
+from remit.engine.steps import take_step
+
+
+async def drive(ex: Execution, meter: Meter) -> Stopped:
+    """Go on until the run has to stop, and say why."""
+    while True:
+        ex.interrupts.check()
+        await ex.drain()
+        run, limits = ex.run, ex.limits
+        if run.turn:
+            ending = await answer_next(ex)
+        elif turn := run.final_turn:
+            ending = await finish(ex, turn)
+        elif run.idle >= limits.idle_steps:
+            why = f"The last refusal: {run.refusal}" if run.refusal else "It repeated its reads."
+            ending = Stopped(Status.BLOCKED, f"{run.idle} steps in a row made no progress. {why}")
+        elif len(run.labels) >= limits.steps:
+            raise LimitReached("steps", f"The run took its {limits.steps} steps.")
+        else:
+            ex.emit(events.StepStarted, len(run.labels) + 1)
+            await take_step(ex, meter)
+            ending = None
+        if ending is not None:
+            return ending

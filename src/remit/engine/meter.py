@@ -1,0 +1,214 @@
+"""Every model call of a run: counted before it is sent, retried, and charged when it ends."""
+
+import asyncio
+import random
+import time
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from remit.core import events, history
+from remit.core.errors import RemitError, UsageError, describe
+from remit.core.limits import LimitReached
+from remit.core.messages import Message, Prompt, Turn
+from remit.core.records import Returned, Status, Stopped
+from remit.core.usage import NO_TOKENS, Tokens
+from remit.engine.budget import Budget, Reservation
+from remit.engine.execution import Execution
+from remit.engine.turns import Gathering, tool_calls
+from remit.ports import ModelRequest, Pass, Provider, ProviderError, ToolSpec
+
+LONGEST_RETRY_AFTER = 120
+CHARS_PER_TOKEN = 3
+"""Low for prose, so that the estimate errs towards compacting."""
+
+
+class Meter:
+    def __init__(self, ex: Execution) -> None:
+        self.ex = ex
+        self.budget = Budget(ex)
+        self.in_flight = 0
+        self._providers = list(ex.agent.providers)
+        self._catalogue: list[ToolSpec] = []
+        self._memo: dict[Hashable, Any] = {}
+        self._billed = (0, 0)
+        """How many messages the history had when a call last reported its input, and that input."""
+
+    async def converse(self, step: int, prompt: str, tools: Sequence[ToolSpec] | None) -> Turn:
+        """Ask with the run's own history, which is compacted when it does not fit."""
+        ex = self.ex
+        window = self._providers and getattr(self._providers[0], "context_window", None)
+        if window and (estimate := self._estimate()) > 0.8 * window:
+            self._compact(0.5 * window / estimate)
+        while True:
+            if len(self._catalogue) != len(ex.agent.actions) + ex.run.shortened:
+                self._catalogue = [*ex.actions()]
+            messages = [*ex.run.history, Prompt(prompt)] if prompt else ex.run.history
+            offered = self._catalogue if tools is None else tools
+            request = self.request(messages, ex.agent.instructions, offered, self._memo)
+            try:
+                turn = await self.call(self._providers, request, step, live=tools is None)
+            except ProviderError as error:
+                if error.kind != "overflow" or not self._compact(0.5):
+                    raise
+            else:
+                if tokens := ex.run.spends[-1].tokens:
+                    self._billed = len(ex.run.history), tokens.input_tokens
+                return turn
+
+    def _estimate(self) -> int:
+        seen, tokens = self._billed
+        chars = sum(map(history.size, self.ex.run.history[seen:]))
+        return tokens + chars // CHARS_PER_TOKEN
+
+    def _compact(self, share: float) -> bool:
+        run = self.ex.run
+        target = int(share * sum(map(history.size, run.history)))
+        if (choice := history.plan(run.history, run.started.task, target)) is None:
+            return False
+        self.ex.note(choice)
+        self._billed = (0, 0)
+        self.ex.emit(events.HistoryCompacted, choice.drop)
+        return True
+
+    def request(
+        self,
+        messages: Sequence[Message],
+        instructions: str,
+        tools: Sequence[ToolSpec],
+        memo: dict[Hashable, Any],
+    ) -> ModelRequest:
+        ex = self.ex
+        return ModelRequest(
+            history=messages,
+            resources=ex.services.resources,
+            instructions=instructions,
+            tools=tools,
+            max_output_tokens=ex.limits.output_tokens,
+            reasoning=ex.agent.reasoning,
+            deadline=ex.interrupts.deadline,
+            cancel=ex.interrupts.token,
+            memo=memo,
+        )
+
+    async def call(
+        self, providers: list[Provider], request: ModelRequest, step: int, *, live: bool
+    ) -> Turn:
+        """Try each provider in turn. One that fails moves to the back of the list."""
+        if not providers:
+            raise UsageError(f'The agent "{self.ex.agent.name}" has no model. Give it model=.')
+        failures: list[tuple[Provider, ProviderError]] = []
+        self.in_flight += 1
+        try:
+            for provider in list(providers):
+                try:
+                    return await self._retry(provider, request, step, live)
+                except ProviderError as error:
+                    if error.kind == "overflow":
+                        raise
+                    failures.append((provider, error))
+                    providers.sort(key=lambda other: other is provider)
+        finally:
+            self.in_flight -= 1
+        raise ProviderError(" ".join(f"{one.model}: {error}" for one, error in failures))
+
+    async def _retry(
+        self, provider: Provider, request: ModelRequest, step: int, live: bool
+    ) -> Turn:
+        ex, attempt = self.ex, 0
+        while True:
+            try:
+                return await self._attempt(provider, request, step, live)
+            except ProviderError as error:
+                pause = error.retry_after
+                if pause is None:
+                    pause = min(0.5 * 2 ** min(attempt, 6), 30) * random.uniform(0.75, 1)
+                left = (ex.interrupts.deadline or float("inf")) - time.monotonic()
+                spent = attempt >= ex.limits.retries or pause > min(LONGEST_RETRY_AFTER, left)
+                if error.kind != "transient" or spent:
+                    raise
+            attempt += 1
+            with ex.interrupts.scope():
+                await asyncio.sleep(pause)
+
+    async def _attempt(
+        self, provider: Provider, request: ModelRequest, step: int, live: bool
+    ) -> Turn:
+        ex = self.ex
+        held = await self.budget.reserve(provider, request, step)
+        if held.allowance != request.max_output_tokens:
+            request = replace(request, max_output_tokens=held.allowance)
+        call, gathering, sent = held.called.call, Gathering(ex, live), False
+        try:
+            ex.emit(events.ModelStarted, call, step, provider.model)
+            ex.interrupts.check()
+            sent = True
+            finish = await gathering.gather(provider, request)
+            turn = gathering.turn()
+        except BaseException as error:
+            failure = _as_failure(error)
+            known = failure if isinstance(failure, ProviderError) else None
+            billed = sent and (known is None or known.billed)
+            tokens = (known.usage if known else None) if billed else NO_TOKENS
+            served = known.served_model if known else None
+            why = describe(failure)
+            self._charge(provider, request, held, served, tokens, (), why)
+            ex.emit(events.ModelFailed, call, why, tokens, gathering.shown)
+            raise failure from failure.__cause__
+
+        served, tokens = finish.served_model, finish.usage
+        cost = self._charge(provider, request, held, served, tokens, finish.passes, None)
+        if ex.emit.heard:
+            ex.emit(
+                events.ModelFinished, call, served, tokens, cost, finish.reason, tool_calls(turn)
+            )
+        ex.interrupts.check()
+        if finish.reason == "length":
+            raise self._cut(held)
+        if finish.reason == "filtered":
+            raise ProviderError(f"The model declined, or was filtered. {turn.text[:500]}".strip())
+        return turn
+
+    def _charge(
+        self,
+        provider: Provider,
+        request: ModelRequest,
+        held: Reservation,
+        served: str | None,
+        tokens: Tokens | None,
+        passes: Sequence[Pass],
+        error: str | None,
+    ) -> int | None:
+        model, cost = served or provider.model, 0 if tokens is NO_TOKENS else None
+        if tokens is not None and tokens is not NO_TOKENS:
+            cost, over = self.budget.settle(
+                provider, request, held, passes or [Pass(model, tokens)]
+            )
+            if over:
+                reason = (
+                    f"{model} billed {over}, so the caps cannot be kept. Its turn was not used."
+                )
+                self.ex.interrupts.halt(Stopped(Status.FAILED, reason))
+        self.ex.note(Returned(held.called.call, model, tokens, cost, error))
+        return cost
+
+    def _cut(self, held: Reservation) -> LimitReached:
+        limits, limit = self.ex.limits, "output_tokens"
+        if held.bound and held.allowance != (limits.output_tokens or held.bound.output_tokens):
+            limit = "tokens" if limits.cost_usd is None else "cost_usd"
+        at = f" of {held.allowance} tokens" if held.allowance else ""
+        return LimitReached(
+            limit, f"The model's turn was cut by the output limit{at}, and not used."
+        )
+
+
+def _as_failure(error: BaseException) -> BaseException:
+    """Read a provider's own exception as a failed call. Anything else goes on as it is."""
+    if isinstance(error, RemitError) or not isinstance(error, Exception):
+        return error
+    stalled = isinstance(error, TimeoutError)
+    message = f"The stream stalled: {error}." if stalled else describe(error)
+    failure = ProviderError(message, kind="transient" if stalled else "rejected")
+    failure.__cause__ = error
+    return failure

@@ -1,0 +1,115 @@
+"""One step: show the proposer where things stand, and record what it proposes."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from remit.core import frontier
+from remit.core.errors import UsageError
+from remit.core.limits import LimitReached
+from remit.core.messages import Message, Turn
+from remit.core.records import Proposed, Told
+from remit.core.values import encode
+from remit.engine.execution import Execution
+from remit.engine.meter import Meter
+from remit.engine.models import charged_to
+from remit.ports import Action, Model, ToolSpec
+from remit.ports.effects import Context
+
+
+class LiveStep:
+    """The `Step` port. Each part is worked out only if the proposer looks at it."""
+
+    def __init__(self, ex: Execution, meter: Meter, revisions: Mapping[str, str]) -> None:
+        self.label: str | None = None
+        self.number = len(ex.run.labels) + 1
+        self._ex, self._meter, self._revisions = ex, meter, revisions
+
+    @property
+    def task(self) -> str:
+        return self._ex.run.started.task.text
+
+    @property
+    def history(self) -> Sequence[Message]:
+        return tuple(self._ex.run.history)
+
+    @property
+    def actions(self) -> Sequence[Action]:
+        return self._ex.actions()
+
+    @property
+    def frontier(self) -> frontier.Frontier:
+        return frontier.frontier(
+            self.actions, self._ex.scene(self._revisions), self._ex.case.case_id
+        )
+
+    @property
+    def context(self) -> Context[Any]:
+        return self._ex.context(self.number, revisions=self._revisions)
+
+    @property
+    def model(self) -> Model:
+        return self._ex.model_at(self.number)
+
+    async def ask(self, prompt: str = "", *, tools: Sequence[ToolSpec] | None = None) -> Turn:
+        return await self._meter.converse(self.number, prompt, tools)
+
+
+async def take_step(ex: Execution, meter: Meter) -> None:
+    await ex.claim()
+    meter.budget.check()
+    revisions = await ex.observe()
+    _tell_changes(ex, revisions)
+    step = LiveStep(ex, meter, revisions)
+    if (proposer := ex.agent.proposer) is None:
+        turn = await step.ask()
+    else:
+        with ex.interrupts.scope(), charged_to(step.model):
+            turn = await proposer.propose(step)
+        _check(turn, ex)
+    ex.note(Proposed(_with_ids(turn, ex), step.label))
+
+
+def _tell_changes(ex: Execution, revisions: Mapping[str, str]) -> None:
+    """Append what has changed to the history. Editing the tool list would spoil prompt caches."""
+    if not (rules := ex.agent.rulebook.rules):
+        return
+    scene, told, changes = ex.scene(revisions), ex.run.told, {}
+    for action in map(ex.agent.actions.__getitem__, rules):
+        now = frontier.standing(action, scene, ex.case.case_id, reasons=False)
+        if frontier.summary(now) != told.get(action.name, "admissible"):
+            changes[action.name] = frontier.standing(action, scene, ex.case.case_id)
+    if changes:
+        summaries = {name: frontier.summary(one) for name, one in changes.items()}
+        ex.note(Told(frontier.notice(changes), summaries))
+
+
+def _check(turn: Turn, ex: Execution) -> None:
+    """Hold a host's proposer to what the meter asks of a model."""
+    try:
+        if not isinstance(turn, Turn):
+            raise TypeError(f"it returned a {type(turn).__name__}")
+        size = len(stored := encode(turn))
+        msgspec.json.decode(stored, type=Turn)  # What could not be read back must not be written.
+    except (TypeError, ValueError, msgspec.ValidationError) as error:
+        raise UsageError(
+            f"The proposer must return a Turn of text and proposals: {error}"
+        ) from None
+    if size > ex.limits.turn_chars:
+        raise LimitReached("turn_chars", f"The proposer's turn has {size} characters.")
+    if len(turn.proposals) > ex.limits.proposals_per_turn:
+        raise LimitReached("proposals_per_turn", f"One turn had {len(turn.proposals)} proposals.")
+
+
+def _with_ids(turn: Turn, ex: Execution) -> Turn:
+    """Replace ids that are missing or were used before, so that results pair up on every wire."""
+    used, own, proposals = ex.run.proposal_ids, set(), []
+    for number, proposal in enumerate(turn.proposals, len(ex.run.conversation) + 1):
+        label, tries = proposal.id, 0
+        while not 0 < len(label) <= 256 or label in used or label in own:
+            label, tries = f"remit_{number}_{tries}", tries + 1
+        own.add(label)
+        proposals.append(proposal if label == proposal.id else replace(proposal, id=label))
+    return replace(turn, proposals=tuple(proposals))

@@ -1,0 +1,90 @@
+"""Gathering a provider's parts into one turn."""
+
+import time
+from contextlib import aclosing
+from typing import Any
+
+from remit.core import events, values
+from remit.core.limits import LimitReached
+from remit.core.messages import Proposal, Turn
+from remit.engine.execution import Execution
+from remit.ports import CallFragment, Finish, ModelRequest, Provider, ProviderError, Reasoning, Text
+
+_PART_CHARS = 1
+"""What even an empty part counts for, so that an endless stream of them ends too."""
+
+
+class Gathering:
+    """One attempt's parts so far."""
+
+    def __init__(self, ex: Execution, live: bool) -> None:
+        self._ex = ex
+        self._live = live and ex.emit.heard
+        self._texts: list[str] = []
+        self._calls: dict[int, tuple[list[str], list[str]]] = {}
+        self.shown = False
+        """Whether the sink has had any delta."""
+        self.finish: Finish | None = None
+
+    async def gather(self, provider: Provider, request: ModelRequest) -> Finish:
+        """Read the stream to its end. Raises unless it ends with exactly one finish."""
+        ex, emit, room = self._ex, self._ex.emit, self._ex.limits.turn_chars
+        with ex.interrupts.scope(ex.limits.stall_seconds) as scope:
+            async with aclosing(provider.stream(request)) as parts:
+                async for part in parts:
+                    if self.finish is not None:
+                        raise ProviderError(
+                            "The stream went on after its finish.", kind="transient"
+                        )
+                    if type(part) is Text or type(part) is Reasoning:
+                        room -= len(part.text) or _PART_CHARS
+                        if type(part) is Text:
+                            self._texts.append(part.text)
+                        if self._live and part.text and room >= 0:
+                            self.shown = True
+                            kind = events.TextDelta if type(part) is Text else events.ReasoningDelta
+                            emit(kind, part.text)
+                    elif type(part) is CallFragment:
+                        room -= len(part.arguments) + len(part.name) or _PART_CHARS
+                        self._add(part)
+                    elif type(part) is Finish:
+                        self.finish = part
+                    if room < 0:
+                        raise LimitReached("turn_chars", "The model's turn was too long.")
+                    if emit.congested:
+                        scope.since = None  # Waiting for the consumer is no stall.
+                        await ex.drain()
+                    scope.since = time.monotonic()
+        if self.finish is None:
+            raise ProviderError("The stream ended before the turn did.", kind="transient")
+        return self.finish
+
+    def _add(self, fragment: CallFragment) -> None:
+        if fragment.index not in self._calls:
+            if len(self._calls) >= (most := self._ex.limits.proposals_per_turn):
+                raise LimitReached("proposals_per_turn", f"One turn had over {most} tool calls.")
+            self._calls[fragment.index] = ["", ""], []
+        labels, arguments = self._calls[fragment.index]
+        labels[:] = fragment.name or labels[0], fragment.id or labels[1]
+        arguments.append(fragment.arguments)
+
+    def turn(self) -> Turn:
+        calls = self._calls.values()
+        proposals = tuple(Proposal(name, "".join(pieces), id) for (name, id), pieces in calls)
+        turn = Turn("".join(self._texts), proposals, self.finish.opaque if self.finish else None)
+        try:
+            values.encode(turn)
+        except UnicodeEncodeError:
+            raise ProviderError("The turn is not valid Unicode.", kind="transient") from None
+        return turn
+
+
+def tool_calls(turn: Turn) -> tuple[events.ToolCall, ...]:
+    return tuple(events.ToolCall(one.action, _parsed(one.arguments)) for one in turn.proposals)
+
+
+def _parsed(arguments: str) -> Any:
+    try:
+        return values.parse(arguments) if arguments.strip() else {}
+    except ValueError:
+        return arguments

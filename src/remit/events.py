@@ -1,0 +1,41 @@
+"""What a run tells its sink and its stream."""
+
+from remit.core.events import (
+    ApprovalRequested,
+    AuthorityFailed,
+    EffectFinished,
+    EffectOutput,
+    EffectStarted,
+    Event,
+    HistoryCompacted,
+    ModelFailed,
+    ModelFinished,
+    ModelStarted,
+    ReasoningDelta,
+    RequestRefused,
+    RunFinished,
+    RunStarted,
+    StepStarted,
+    TextDelta,
+    ToolCall,
+)
+
+__all__ = [
+    "ApprovalRequested",
+    "AuthorityFailed",
+    "EffectFinished",
+    "EffectOutput",
+    "EffectStarted",
+    "Event",
+    "HistoryCompacted",
+    "ModelFailed",
+    "ModelFinished",
+    "ModelStarted",
+    "ReasoningDelta",
+    "RequestRefused",
+    "RunFinished",
+    "RunStarted",
+    "StepStarted",
+    "TextDelta",
+    "ToolCall",
+]

@@ -1,0 +1,127 @@
+"""What a host may say when it starts or resumes a run, and the checks on it."""
+
+import inspect
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypedDict
+
+from remit.core.errors import UsageError, suggest
+from remit.core.limits import Limits
+from remit.core.messages import Attachment, Prompt
+from remit.engine.decisions import storable
+from remit.engine.execution import Hookup
+from remit.engine.ownership import Job
+from remit.engine.services import check_name
+from remit.ports import EventSink
+from remit.ports.cancel import CancelToken
+
+MEDIA_TYPES = {
+    ".png": "image/png",
+    ".jpg": "image/jpeg",
+    ".jpeg": "image/jpeg",
+    ".gif": "image/gif",
+    ".webp": "image/webp",
+    ".pdf": "application/pdf",
+}
+
+
+class ResumeOptions(TypedDict, total=False):
+    """What belongs to one call. None of it is stored."""
+
+    deps: object
+    """Anything that tools need, as `ctx.deps`."""
+    limits: Limits | None
+    """In place of the agent's."""
+    sink: EventSink | None
+    cancel: CancelToken | None
+
+
+class RunOptions(ResumeOptions, total=False):
+    """The rest is stored with the run."""
+
+    case: str | None
+    """The piece of work being governed. Without one, the run has a case of its own."""
+    principal: str | None
+    """Who the run works for."""
+    context: Mapping[str, Any] | None
+    """What the host has verified about the principal, for its authority to read."""
+    inputs: Mapping[str, str | bool] | None
+    """The rulebook's inputs. The case's first run fixes them."""
+    run_id: str | None
+    """The same id is the same run, so a job that is delivered twice is harmless."""
+    session: str | None
+    """A conversation, whose history the run starts with."""
+    attachments: Sequence[Attachment | str | os.PathLike[str]]
+    """Images and PDFs, or their paths."""
+    metadata: Mapping[str, Any] | None
+    """The host's own notes. The model never sees them."""
+
+
+def hookup_of(options: Mapping[str, Any], known: type) -> Hookup:
+    for name in options.keys() - known.__annotations__.keys():
+        raise TypeError(f'There is no option "{name}"{suggest(name, known.__annotations__)}.')
+    hookup = Hookup(**{name: options[name] for name in Hookup.__struct_fields__ if name in options})
+    sink = hookup.sink
+    if sink is not None and (not callable(sink) or inspect.iscoroutinefunction(sink)):
+        raise UsageError("sink= takes a plain function. To await between events, use stream().")
+    if not isinstance(hookup.cancel, CancelToken | None):
+        raise UsageError("cancel= takes a remit.CancelToken.")
+    if not isinstance(hookup.limits, Limits | None):
+        raise UsageError("limits= takes a remit.Limits.")
+    return hookup
+
+
+def job_of(task: str, options: RunOptions, limits: Limits) -> Job:
+    if not isinstance(task, str):
+        raise UsageError(f"The task must be text, not a {type(task).__name__}.")
+    for key in ("case", "principal", "run_id", "session"):
+        if (name := options.get(key)) is not None:
+            check_name(f"{key}=", name)
+    try:
+        room = limits.task_bytes - len(task.encode())
+    except UnicodeError as error:
+        raise UsageError(f"The task is not valid Unicode: {error}") from None
+    attachments = []
+    for one in _attachments(options):
+        attachments.append(one if isinstance(one, Attachment) else _load(one, max(room, 0)))
+        room -= len(attachments[-1].data)
+        if attachments[-1].media_type not in MEDIA_TYPES.values():
+            raise UsageError(f"{one!r} cannot be attached. These can: {', '.join(MEDIA_TYPES)}.")
+    if room < 0:
+        raise UsageError(
+            f"The task and its attachments are over Limits.task_bytes, {limits.task_bytes}."
+        )
+    inputs = options.get("inputs")
+    return Job(
+        task=Prompt(task, tuple(attachments)),
+        case=options.get("case"),
+        principal=options.get("principal") or "",
+        context=_mapping("context=", options.get("context")),
+        inputs=None if inputs is None else _mapping("inputs=", inputs),
+        session=options.get("session"),
+        metadata=_mapping("metadata=", options.get("metadata")),
+        redeliverable=options.get("run_id") is not None,
+    )
+
+
+def _mapping(what: str, value: object) -> dict[str, Any]:
+    if value is None:
+        return {}
+    if not isinstance(stored := storable(what, value), dict):
+        raise UsageError(f"{what} takes a mapping, not a {type(value).__name__}.")
+    return stored
+
+
+def _attachments(options: RunOptions) -> Sequence[Attachment | str | os.PathLike[str]]:
+    given = options.get("attachments", ())
+    return [given] if isinstance(given, str | os.PathLike | Attachment) else given
+
+
+def _load(path: str | os.PathLike[str], most: int) -> Attachment:
+    try:
+        with Path(path).open("rb") as file:
+            data = file.read(most + 1)
+    except OSError as error:
+        raise UsageError(f"The attachment {path} cannot be read: {error.strerror}") from None
+    return Attachment(MEDIA_TYPES.get(Path(path).suffix.lower(), ""), data, Path(path).name)

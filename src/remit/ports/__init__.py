@@ -1,0 +1,99 @@
+"""What a host may implement, and the values that cross each port."""
+
+from remit.core.actions import Action
+from remit.core.admission import Answer, Ask, Deny, Grant
+from remit.core.chain import Entry
+from remit.core.frontier import Frontier, Standing
+from remit.core.messages import Message, Opaque, Prompt, Proposal, Result, Turn
+from remit.core.pricing import Price, Tier
+from remit.core.records import Commission
+from remit.core.summaries import RunSummary
+from remit.core.usage import Tokens
+from remit.ports.authority import Authority, Question
+from remit.ports.clock import Clock, Ids
+from remit.ports.effects import AdmittedRequest, EffectPort, NotFound, Performed, Toolset
+from remit.ports.guards import Guard
+from remit.ports.journal import Batch, Conflict, Journal, KeyTaken, Presence
+from remit.ports.model import Model
+from remit.ports.proposer import (
+    ActionSelector,
+    ArgumentGenerator,
+    ArgumentRequest,
+    Proposer,
+    Selection,
+    Step,
+)
+from remit.ports.provider import (
+    Bound,
+    CallFragment,
+    Finish,
+    ModelRequest,
+    Part,
+    Pass,
+    Provider,
+    ProviderError,
+    Reasoning,
+    Text,
+    ToolSpec,
+)
+from remit.ports.rates import Rates
+from remit.ports.resources import Resources
+from remit.ports.sink import EventSink
+
+__all__ = [
+    "Action",
+    "ActionSelector",
+    "AdmittedRequest",
+    "Answer",
+    "ArgumentGenerator",
+    "ArgumentRequest",
+    "Ask",
+    "Authority",
+    "Batch",
+    "Bound",
+    "CallFragment",
+    "Clock",
+    "Commission",
+    "Conflict",
+    "Deny",
+    "EffectPort",
+    "Entry",
+    "EventSink",
+    "Finish",
+    "Frontier",
+    "Grant",
+    "Guard",
+    "Ids",
+    "Journal",
+    "KeyTaken",
+    "Message",
+    "Model",
+    "ModelRequest",
+    "NotFound",
+    "Opaque",
+    "Part",
+    "Pass",
+    "Performed",
+    "Presence",
+    "Price",
+    "Prompt",
+    "Proposal",
+    "Proposer",
+    "Provider",
+    "ProviderError",
+    "Question",
+    "Rates",
+    "Reasoning",
+    "Resources",
+    "Result",
+    "RunSummary",
+    "Selection",
+    "Standing",
+    "Step",
+    "Text",
+    "Tier",
+    "Tokens",
+    "ToolSpec",
+    "Toolset",
+    "Turn",
+]

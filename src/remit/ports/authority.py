@@ -1,0 +1,28 @@
+"""The port to whatever decides who may do what."""
+
+from collections.abc import Awaitable, Mapping
+from typing import Any, Protocol
+
+from msgspec import Struct
+
+from remit.core.admission import Answer
+from remit.core.records import Commission
+
+
+class Question(Struct, frozen=True):
+    """May this commission use this capability, for exactly this request?"""
+
+    commission: Commission
+    capability: str
+    action: str
+    arguments: Mapping[str, Any]
+
+
+class Authority(Protocol):
+    """A function, sync or async, that is asked each time a request needs a capability.
+
+    An exception, a timeout or any answer but `Grant()`, `Ask()` or `Deny()` refuses the request.
+    Without an authority, the answer is always `Ask()`.
+    """
+
+    def __call__(self, question: Question, /) -> Answer | Awaitable[Answer]: ...

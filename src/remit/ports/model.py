@@ -1,0 +1,31 @@
+"""A model as proposers, tools and hosts use it: metered, limited and retried."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from remit.core.messages import Message, Turn
+from remit.ports.provider import Provider, ToolSpec
+
+
+class Model(Protocol):
+    """The agent's model, bound to one run and step. Every call is charged to them."""
+
+    async def ask(
+        self,
+        prompt: str | Sequence[Message],
+        *,
+        instructions: str = "",
+        tools: Sequence[ToolSpec] = (),
+    ) -> Turn:
+        """Make one call, apart from the run's history. Its proposals are not performed."""
+
+    def ask_sync(self, prompt: str | Sequence[Message], *, instructions: str = "") -> Turn:
+        """The same, for a sync tool, which runs in a thread."""
+
+    def using(self, provider: Provider) -> "Model":
+        """Another model, charged to the same run and step."""
+
+    def report(
+        self, *, input_tokens: int = 0, output_tokens: int = 0, cost_micro_usd: int | None = None
+    ) -> None:
+        """Charge the run for something that was spent without this model."""

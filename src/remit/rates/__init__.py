@@ -1,0 +1,5 @@
+"""Where prices come from."""
+
+from remit.rates.card import RateCard
+
+__all__ = ["RateCard"]

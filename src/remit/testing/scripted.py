@@ -1,0 +1,103 @@
+"""A provider that plays a script."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Iterable, Sequence
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from remit.ports import (
+    Bound,
+    CallFragment,
+    Finish,
+    ModelRequest,
+    Part,
+    Proposal,
+    ProviderError,
+    Text,
+    Tokens,
+    Turn,
+)
+
+Piece: TypeAlias = str | Proposal | Exception
+
+
+class ScriptedTurn(Struct, frozen=True):
+    pieces: Sequence[Piece]
+    finish: Finish
+
+
+Item: TypeAlias = Piece | Sequence[Piece] | ScriptedTurn
+
+
+def call(action: str, /, **arguments: object) -> Proposal:
+    """A tool call in a script."""
+    return Proposal.of(action, **arguments)
+
+
+def turn(
+    *pieces: Piece,
+    usage: Tokens | None = None,
+    served_model: str | None = None,
+    finish: Literal["stop", "length", "filtered"] = "stop",
+) -> ScriptedTurn:
+    """One turn of text deltas and calls, with its usage. An exception among them is raised."""
+    return ScriptedTurn(pieces, Finish(finish, usage, served_model))
+
+
+class ScriptedProvider:
+    """Plays one item a turn: text, a `call`, a list of those, or a `turn`.
+
+    The item is chosen by how many turns the history holds, so one provider serves many runs, and
+    goes on from the right place after a resume.
+    """
+
+    def __init__(self, script: Iterable[Item], *, model: str = "scripted") -> None:
+        self.model = model
+        self.last_request: ModelRequest | None = None
+        """What the model was last sent."""
+        self._turns = [_as_turn(item) for item in ([script] if isinstance(script, str) else script)]
+        self._played: set[int] = set()
+
+    def assert_finished(self) -> None:
+        """Fail unless every item was played."""
+        if unused := [n + 1 for n in range(len(self._turns)) if n not in self._played]:
+            raise AssertionError(f"These turns of the script were never played: {unused}")
+
+    def bound(self, request: ModelRequest) -> Bound:
+        """A script costs exactly what it says, and nothing if it says nothing."""
+        index = _index(request)
+        usage = self._turns[index].finish.usage if index < len(self._turns) else None
+        if usage is None:
+            return Bound(0, 0)
+        return Bound(usage.input_tokens, usage.output_tokens, usage.output_tokens)
+
+    async def stream(self, request: ModelRequest) -> AsyncGenerator[Part, None]:
+        self.last_request = replace(request, history=tuple(request.history))
+        await asyncio.sleep(0)  # A real model lets other tasks run.
+        if (index := _index(request)) >= len(self._turns):
+            message = (
+                f"The script has {len(self._turns)} turns, and turn {index + 1} was asked for."
+            )
+            raise ProviderError(message, billed=False)
+        self._played.add(index)
+        for position, piece in enumerate(self._turns[index].pieces):
+            if isinstance(piece, Exception):
+                raise piece
+            if isinstance(piece, str):
+                yield Text(piece)
+            else:
+                yield CallFragment(position, piece.action, piece.arguments, piece.id)
+        finish = self._turns[index].finish
+        yield replace(finish, served_model=finish.served_model or self.model)
+
+
+def _index(request: ModelRequest) -> int:
+    return sum(type(message) is Turn for message in request.history)
+
+
+def _as_turn(item: Item) -> ScriptedTurn:
+    if isinstance(item, ScriptedTurn):
+        return item
+    return turn(item) if isinstance(item, str | Proposal | Exception) else turn(*item)

@@ -1,0 +1,195 @@
+"""A plain typed function as a tool."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial, update_wrapper
+from typing import Any, Generic, Literal, ParamSpec, TypeVar, get_origin, get_type_hints, overload
+
+from remit.core.actions import Action
+from remit.core.errors import UsageError
+from remit.core.shapes import REQUIRED, Parameter, Parameters
+from remit.ports import AdmittedRequest
+from remit.ports.effects import Context
+
+P = ParamSpec("P")
+R = TypeVar("R")
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Tool(Generic[P, R]):
+    """A function that an agent may be granted. It can still be called directly."""
+
+    def __init__(
+        self,
+        function: Callable[P, R],
+        name: str | None,
+        description: str | None,
+        effect: Literal["read", "write"],
+        idempotent: bool,
+        timeout: float | None,
+    ) -> None:
+        inner = function.func if isinstance(function, partial) else function
+        name = name or getattr(inner, "__name__", type(inner).__name__)
+        if inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner):
+            raise UsageError(f"The tool {name} is a generator, which would never run. Use return.")
+        summary, explained = _read_docstring(inspect.getdoc(inner) or "")
+        self._context_name, parameters = _read_signature(function, inner, name, explained)
+        signature = Parameters(parameters, f"The tool {name}")
+        self.action = Action(name, description or summary, signature, effect, idempotent, timeout)
+        self._function = function
+        self._hooks: dict[str, Callable[..., Any]] = {}
+        update_wrapper(self, inner, updated=())
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self._function(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        return f"<{self.action.effect} tool {self.action.name}>"
+
+    def previewer(self, function: F) -> F:
+        """Decorate a function that returns the text shown to an approver, such as a diff.
+
+        It takes any of the tool's parameters, by name, and a `Context`.
+        """
+        return self._hook("preview", function)
+
+    def reconciler(self, function: F) -> F:
+        """Decorate a function that finds out whether a write with an unknown outcome happened.
+
+        It takes any of the tool's parameters, by name, and a `Context` with the same `effect_id`.
+        It returns `Performed(result)`, `NotFound()`, or `None` if it cannot tell.
+        """
+        return self._hook("reconcile", function)
+
+    def _hook(self, role: str, function: F) -> F:
+        for name in inspect.signature(function).parameters:
+            if name not in (*self.action.schema["properties"], "ctx", self._context_name):
+                raise UsageError(
+                    f'{function.__name__} takes "{name}", and {self.action.name} does not.'
+                )
+        self._hooks[role] = function
+        return function
+
+    @property
+    def actions(self) -> Sequence[Action]:
+        return (self.action,)
+
+    async def perform(self, request: AdmittedRequest) -> object:
+        context, arguments = request.context, request.arguments
+        if self._context_name:
+            arguments = {**arguments, self._context_name: context}
+        return await context.resources.call(self._function, **arguments)
+
+    async def preview(
+        self, action: str, arguments: Mapping[str, Any], context: Context[Any]
+    ) -> Any:
+        return await self._call_hook("preview", arguments, context)
+
+    async def reconcile(self, request: AdmittedRequest) -> Any:
+        return await self._call_hook("reconcile", request.arguments, request.context)
+
+    async def _call_hook(
+        self, role: str, arguments: Mapping[str, Any], context: Context[Any]
+    ) -> Any:
+        if (function := self._hooks.get(role)) is None:
+            return None
+        wanted = {
+            name: arguments.get(name, context) for name in inspect.signature(function).parameters
+        }
+        return await context.resources.call(function, **wanted)
+
+
+@overload
+def tool(function: Callable[P, R], /) -> Tool[P, R]: ...
+@overload
+def tool(
+    function: Callable[P, R],
+    /,
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    effect: Literal["read", "write"] = "write",
+    idempotent: bool = False,
+    timeout: float | None = None,
+) -> Tool[P, R]: ...
+@overload
+def tool(
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    effect: Literal["read", "write"] = "write",
+    idempotent: bool = False,
+    timeout: float | None = None,
+) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
+def tool(
+    function: Callable[P, R] | None = None,
+    /,
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    effect: Literal["read", "write"] = "write",
+    idempotent: bool = False,
+    timeout: float | None = None,
+) -> Tool[P, R] | Callable[[Callable[P, R]], Tool[P, R]]:
+    """Make a tool of a sync or async function, described by its annotations and docstring.
+
+    Args:
+        effect: A tool is a write unless it is declared a read, which changes nothing.
+        idempotent: Whether a write may be sent again, with the same `ctx.effect_id`, when its
+            outcome is unknown.
+        timeout: Seconds, in place of `Limits.tool_seconds`.
+    """
+
+    def make(function: Callable[P, R]) -> Tool[P, R]:
+        if not callable(function):
+            raise UsageError(f'@tool takes a function. For a name, write @tool(name="{function}").')
+        return Tool(function, name, description, effect, idempotent, timeout)
+
+    return make if function is None else make(function)
+
+
+def _read_docstring(text: str) -> tuple[str, dict[str, str | None]]:
+    """Return a docstring's description, and what it says about each parameter."""
+    if "\n" not in text:
+        return text, {}
+    import docstring_parser
+
+    parsed = docstring_parser.parse(text)
+    returns = parsed.returns and parsed.returns.description
+    description = f"{parsed.description or ''}".strip() + (
+        f"\n\nReturns: {returns}" if returns else ""
+    )
+    return description, {parameter.arg_name: parameter.description for parameter in parsed.params}
+
+
+def _read_signature(
+    function: Callable[..., Any], inner: Any, name: str, explained: Mapping[str, str | None]
+) -> tuple[str | None, dict[str, Parameter]]:
+    """Return the name of the `Context` parameter, if any, and the parameters that a model fills."""
+    scope = getattr(
+        inspect.unwrap(inner if inspect.isroutine(inner) else inner.__call__), "__globals__", {}
+    )
+    fixed = function.keywords if isinstance(function, partial) else {}
+    context_name, parameters = None, {}
+    for key, parameter in inspect.signature(function).parameters.items():
+        where = f'The parameter "{key}" of the tool {name}'
+        if key in fixed:
+            continue  # The host has bound it, so a model must not.
+        if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+            raise UsageError(f"{where} must be one that can be passed by name.")
+        if key == "ctx":
+            context_name = key
+            continue
+        if parameter.annotation is parameter.empty:
+            raise UsageError(f"{where} needs a type annotation.")
+        holder = type("holder", (), {"__annotations__": {key: parameter.annotation}})
+        try:
+            annotation = get_type_hints(holder, scope, scope, include_extras=True)[key]
+        except NameError as error:
+            raise UsageError(f"{where}: {error}. Define the type at the top of a module.") from None
+        if (get_origin(annotation) or annotation) is Context:
+            context_name = key
+        else:
+            default = REQUIRED if parameter.default is parameter.empty else parameter.default
+            parameters[key] = Parameter(annotation, default, explained.get(key))
+    return context_name, parameters
