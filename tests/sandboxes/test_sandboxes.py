@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import anyio
+import msgspec
 import pytest
 
 import remit
@@ -322,8 +323,13 @@ async def test_blocked_user_namespaces_are_recognised(confined):
 import asyncio, pathlib, remit.sandboxes as s
 asyncio.run(s.Bubblewrap().run(s.Command(argv=("true",), cwd=pathlib.Path("/"))))
 """
-    mounts = (*PYTHON, Mount(Path(remit.__file__).parent))
-    inside = Command(argv=(sys.executable, "-c", code), cwd=Path("/"), mounts=mounts)
+    places = [Path(package.__file__).parents[1] for package in (remit, msgspec)]
+    inside = Command(
+        argv=(sys.executable, "-c", code),
+        cwd=Path("/"),
+        env={"PYTHONPATH": os.pathsep.join(map(str, places))},
+        mounts=(*PYTHON, *map(Mount, places)),
+    )
     assert "It needs unprivileged user namespaces" in (await confined.run(inside)).stderr.text()
 
 

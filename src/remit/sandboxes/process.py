@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar, cast
 
+from remit.ports.cancel import outlast
 from remit.ports.sandbox import (
     Applied,
     CannotStart,
@@ -30,18 +31,15 @@ class SetupFailed(SandboxError):
     """bubblewrap never started the command. The message is what it printed."""
 
 
-async def to_the_end(work: Coroutine[Any, Any, T], hurry: Callable[[], object] = lambda: None) -> T:
+async def to_the_end(work: Coroutine[Any, Any, T], hurry: Callable[[], object] = int) -> T:
     """Await `work`. Cancellation calls `hurry`, and is raised only once the work has ended."""
     task = asyncio.create_task(work)
-    cancelled = None
-    while not task.done():
-        try:
-            await asyncio.wait([task])
-        except asyncio.CancelledError as error:
-            cancelled = error
-            hurry()
-    if cancelled:
-        raise cancelled from (None if task.cancelled() else task.exception())
+    try:
+        await asyncio.wait([task])
+    except asyncio.CancelledError:
+        hurry()
+        await outlast(asyncio.gather(task, return_exceptions=True))
+        raise  # The same error, because an AnyIO scope only catches its own.
     return task.result()
 
 

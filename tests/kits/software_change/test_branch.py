@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from remit.core.errors import Refused, UsageError
 from remit.kits.software_change import merge, text, trees
 from remit.kits.software_change.branch import Branch, branch_name
-from remit.kits.software_change.git import Git, locate
+from remit.kits.software_change.git import Git, GitError, locate
 from remit.kits.software_change.paths import TESTS, Globs, checked
 from tests.kits.software_change.project import Project
 
@@ -210,8 +210,9 @@ def test_nothing_configured_runs_a_program_or_hides_a_change(project, tmp_path, 
     put(project, "sub/new", "first\n")
     put(project, "hidden", "second\x1b[2K\rthird\u202e\n")
     branch = opened(project)
-    assert "+first\n" in branch.diff()
-    assert "+second\\x1b[2K\\rthird\\u202e\n" in branch.diff()
+    shown = trees.show(branch.git, branch.base.commit, branch.tip.commit)
+    assert "+first\n" in shown
+    assert "+second\\x1b[2K\\rthird\\u202e\n" in shown
     assert branch.search("first", "", regex=False, ignore_case=False) == "sub/new:1: first"
     trees.export(branch.git, branch.tip.tree, tmp_path / "copy")
     assert (tmp_path / "copy/sub/new").read_text() == "first\n"
@@ -268,7 +269,6 @@ def test_a_merge_that_would_lose_work_changes_nothing(project, obstacle):
     with pytest.raises(Refused):
         merge.merge(opened(project))
     assert project.state() == before
-    assert not merge.recover(opened(project))
 
 
 def test_a_target_that_moves_at_the_last_moment_is_not_overwritten(project):
@@ -314,12 +314,23 @@ def test_an_interrupted_merge_is_finished(project):
     assert merge.recover(opened(project))
 
 
+@pytest.mark.parametrize("written", ["new", "calc.sh"])
+def test_a_merge_that_may_be_half_written_stays_in_doubt(project, written):
+    put(project, "new", "new\n")
+    put(project, "calc.sh", "new\n")
+    project.write({"check": "unrelated"})
+    assert not merge.recover(opened(project))
+    project.write({written: "new\n"})
+    with pytest.raises(GitError, match="some of its files"):
+        merge.recover(opened(project))
+
+
 def test_an_interrupted_rebase_is_finished(project):
     put(project, "new", "new\n")
     base = opened(project).base
     project.commit({"other": "x"})
     assert not opened(project).recover("rebased")
-    opened(project).rebase("Change\n\nrebased\n", drop_conflicts=False)
+    opened(project).rebase("Change\n\nrebased", drop_conflicts=False)
     project.git("update-ref", base.name, base.commit)
     assert opened(project).recover("rebased")
     assert opened(project).base.commit == project.git("rev-parse", "main")

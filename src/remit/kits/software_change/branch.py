@@ -159,9 +159,6 @@ class Branch:
             return self.tip.tree
         return trees.build(self.git, self.base.tree, written) if written else self.base.tree
 
-    def diff(self) -> str:
-        return trees.diff(self.git, self.base.tree, self.tip.tree)
-
     def require_target(self) -> Ref:
         if self.target is None:
             raise Refused(
@@ -200,10 +197,9 @@ class Branch:
 
     def recover(self, mark: str) -> bool:
         """Return whether the write whose message ends with `mark` happened, and finish it."""
-        header, _, message = self.git("cat-file", "commit", self.tip.commit).partition(b"\n\n")
-        if not message.rstrip().endswith(mark.encode()):
+        if not trees.message(self.git, self.tip.commit).endswith(mark):
             return False
-        parent = header.split(b"\n")[1].removeprefix(b"parent ").decode()
+        parent = self.git.line("rev-parse", f"{self.tip.commit}^")
         if parent != self.base.commit:  # A rebase stopped between its two refs.
             self.git("update-ref", self.base.name, parent)
         return True

@@ -36,7 +36,10 @@ def merge(branch: Branch) -> None:
 
 
 def recover(branch: Branch) -> bool:
-    """Return whether an interrupted merge happened, and finish one that got half way."""
+    """Return whether an interrupted merge happened, and finish one that lacks only its ref.
+
+    Raises `GitError` if nobody can tell.
+    """
     git, target, base, tip = branch.git, branch.target, branch.base, branch.tip
     if target is None:
         raise GitError(f"{branch.target_name} no longer exists, so the merge cannot be checked.")
@@ -44,11 +47,19 @@ def recover(branch: Branch) -> bool:
         return True
     if target.commit != base.commit or not target.checkout:
         return False
-    unlike_tip = _unstaged(Git(target.checkout), tip)
-    if not unlike_tip.isdisjoint(trees.changes(git, base.tree, tip.tree)):
-        return False
-    with _moving(git, target, tip.commit):  # The checkout was updated, and the ref was not.
-        return True
+    checkout, changed = Git(target.checkout), trees.changes(git, base.tree, tip.tree)
+    if _unstaged(checkout, tip).isdisjoint(changed):
+        with _moving(git, target, tip.commit):  # The checkout was updated, and the ref was not.
+            return True
+    with checkout.holding(base.tree) as private:
+        private("update-index", "-q", "--refresh", ok=(0, 1))
+        touched = set(split(private("diff-files", "--name-only", "-z")))
+    touched |= {
+        path for path, (old, _) in changed.items() if not old and (checkout.root / path).exists()
+    }
+    if not touched.isdisjoint(changed):
+        raise GitError(f"The merge may have written some of its files into {checkout.root}.")
+    return False
 
 
 @contextmanager

@@ -4,7 +4,10 @@ import asyncio
 import os
 import re
 import shlex
-from collections.abc import Iterable, Mapping
+import subprocess
+import tempfile
+from collections.abc import AsyncIterator, Iterable, Mapping
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -12,7 +15,8 @@ from typing import Protocol
 from msgspec import structs
 
 from remit.core.errors import RemitError, UsageError
-from remit.kits.software_change import toolchains
+from remit.kits.software_change import toolchains, trees
+from remit.kits.software_change.git import Git
 from remit.sandboxes import Bubblewrap, CannotStart, Command, CommandLimits, Mount, Sandbox
 from remit.sandboxes.bubblewrap import SYSTEM
 from remit.sandboxes.process import to_the_end
@@ -39,7 +43,7 @@ class TestJob:
     command: str
     """A line for /bin/sh, to be run in the workspace's place in the copy."""
     tree: str
-    """The id of the git tree under test."""
+    """Git's name for the tree under test."""
     copy: Path
     """That tree's files. The runner may change them, and they are deleted afterwards."""
     scratch: Path
@@ -68,6 +72,35 @@ class TestRunner(Protocol):
 
     async def run(self, job: TestJob) -> TestResult:
         """Run the tests. Raise if there is no verdict, as after a timeout."""
+
+
+@asynccontextmanager
+async def scratch_job(git: Git, prefix: str, tree: str, command: str) -> AsyncIterator[TestJob]:
+    """Yield a job on a new copy of `tree`, which is gone afterwards however this ends."""
+    folder = Path(tempfile.mkdtemp(prefix="remit-tests-")).resolve()
+    job = TestJob(
+        command=command,
+        tree=tree,
+        copy=folder / "copy" / git.root.name,
+        scratch=folder / "scratch",
+        root=git.root,
+        workspace=git.root / prefix,
+    )
+
+    def fill() -> None:
+        job.scratch.mkdir()
+        trees.export(git, tree, job.copy)
+
+    def remove() -> None:
+        # Tests may leave folders that are locked, or too deep for shutil.rmtree.
+        script = 'rm -rf "$0" || { chmod -R u+rwx "$0"; rm -rf "$0"; }'
+        subprocess.run(["/bin/sh", "-c", script, folder], capture_output=True, process_group=0)
+
+    try:
+        await to_the_end(asyncio.to_thread(fill))
+        yield job
+    finally:
+        await to_the_end(asyncio.to_thread(remove))
 
 
 class SandboxRunner:

@@ -56,6 +56,14 @@ def replace(data: bytes, old: str, new: str) -> bytes:
     return data[: found.start()] + encoded + data[found.end() :]
 
 
+def ends(output: str, most: int) -> str:
+    """Return output that can be stored, without its middle if it is longer than `most`."""
+    if (extra := len(output) - most) > 0:
+        head = most // 4
+        output = f"{output[:head]}\n[{extra} characters omitted]\n{output[head + extra :]}"
+    return output.encode(errors="replace").decode()
+
+
 def visible(data: bytes) -> str:
     """Return text in which no character can hide, move or erase another."""
     text = data.decode(errors="backslashreplace").replace("\r\n", "␍\n")

@@ -46,13 +46,19 @@ def changes(git: Git, old: str, new: str) -> dict[str, tuple[Entry | None, Entry
     return found
 
 
-def diff(git: Git, old: str, new: str, *paths: str) -> str:
-    """Return the whole patch. Attributes cannot shorten it, and nothing in it is invisible."""
+def message(git: Git, commit: str) -> str:
+    return git("cat-file", "commit", commit).partition(b"\n\n")[2].decode(errors="replace")
+
+
+def show(git: Git, old: str, new: str) -> str:
+    """Return a commit's message and whole patch. No attribute or character hides any of it."""
     patch = ("diff-tree", "-p", "--no-renames", "--no-ext-diff", "--no-textconv", "--no-color")
-    rest = ("--ignore-submodules=none", old, new, "--", *paths)
+    rest = ("--ignore-submodules=none", old, new, "--")
     # Only a deletion may be summed up as "binary": it brings nothing new to read.
     kept = git(*patch, "--text", "--diff-filter=d", *rest)
-    return text.visible(kept + git(*patch, "--diff-filter=D", *rest))
+    # The margin keeps a message from passing for part of the patch.
+    about = "".join(f"> {line}\n" for line in message(git, new).splitlines() if old != new)
+    return text.visible(f"{about}\n".encode() + kept + git(*patch, "--diff-filter=D", *rest))
 
 
 def read(git: Git, entry: Entry) -> bytes:
@@ -130,7 +136,7 @@ def search(git: Git, tree: str, pattern: str, path: str, flags: list[str]) -> li
 
 def export(git: Git, tree: str, folder: Path) -> None:
     """Write the tree's files into `folder`, with the submodules that the checkout has."""
-    folder.mkdir(exist_ok=True)
+    folder.mkdir(parents=True, exist_ok=True)
     with git.holding(tree) as private:
         private("checkout-index", "--all", env={"GIT_WORK_TREE": str(folder)})
     for path, entry in entries(git, tree, recursive=True).items():

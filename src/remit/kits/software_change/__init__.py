@@ -1,0 +1,29 @@
+"""A software change, from intent to approved merge, in any git repository."""
+
+from remit.kits.software_change.agent import diff, preflight, software_change
+from remit.kits.software_change.branch import branch_name
+from remit.kits.software_change.paths import TESTS
+from remit.kits.software_change.rulebook import KINDS, RISKS, RULEBOOK
+from remit.kits.software_change.runner import (
+    NoVerdict,
+    SandboxRunner,
+    TestJob,
+    TestResult,
+    TestRunner,
+)
+
+__all__ = [
+    "KINDS",
+    "RISKS",
+    "RULEBOOK",
+    "TESTS",
+    "NoVerdict",
+    "SandboxRunner",
+    "TestJob",
+    "TestResult",
+    "TestRunner",
+    "branch_name",
+    "diff",
+    "preflight",
+    "software_change",
+]

@@ -1,0 +1,234 @@
+"""The kit's tools. They keep nothing: the repository and the journal hold all that a case is."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+from remit import Context, Refused, tool
+from remit.kits.software_change import merge, text, trees
+from remit.kits.software_change.branch import Branch
+from remit.kits.software_change.git import Git, GitError, locate
+from remit.kits.software_change.paths import Globs, checked
+from remit.kits.software_change.runner import TestRunner, scratch_job
+from remit.ports import EffectPort, NotFound, Performed
+
+OUTPUT_CHARACTERS = 10_000
+MESSAGE_CHARACTERS = 4_000
+
+
+class Actions:
+    def __init__(self, workspace: Path, command: str, tests: Globs, runner: TestRunner) -> None:
+        self._workspace, self._command = workspace, command
+        self._tests, self._runner = tests, runner
+        self._unedited: dict[tuple[str, str], str] = {}
+
+    def tools(self) -> Sequence[EffectPort]:
+        patterns = " ".join(self._tests.patterns)
+        write_tests = tool(
+            partial(self.edit, in_tests=True),
+            name="tests.write",
+            description=f"Create, change or delete one test file. Test files match: {patterns}",
+        )
+        edit_source = tool(partial(self.edit, in_tests=False), name="source.edit")
+        rebase = tool(self.rebase, name="repository.rebase")
+        for write in (write_tests, edit_source, rebase):
+            write.reconciler(self.find_commit)
+        fast_forward = tool(self.merge, name="repository.merge")
+        fast_forward.previewer(self.preview)
+        fast_forward.reconciler(self.find_merge)
+        return [
+            tool(self.inspect, name="repository.inspect", effect="read"),
+            tool(self.search, name="repository.search", effect="read"),
+            write_tests,
+            edit_source,
+            tool(self.run_tests, name="tests.run", effect="read"),
+            rebase,
+            fast_forward,
+        ]
+
+    def revisions(self, ctx: Context[Any]) -> dict[str, str]:
+        branch = self._branch(ctx)
+        key = (branch.base.tree, branch.tip.tree)
+        if (unedited := self._unedited.get(key)) is None:
+            if len(self._unedited) >= 1024:
+                self._unedited.clear()
+            unedited = self._unedited[key] = branch.unedited(self._tests)
+        return {
+            "commit": branch.tip.commit,
+            "tree": branch.tip.tree,
+            "base": branch.base.commit,
+            "base_tree": branch.base.tree,
+            "target": branch.target.commit if branch.target else "deleted",
+            "unedited": unedited,
+        }
+
+    def inspect(self, ctx: Context[Any], path: str = ".", start_line: int = 1) -> str:
+        """Read a file or list a folder, with your edits so far.
+
+        Args:
+            path: Relative to the workspace.
+            start_line: Where to start, in something too long for one page.
+        """
+        return self._branch(ctx).inspect(path, start_line)
+
+    def search(
+        self,
+        ctx: Context[Any],
+        pattern: str,
+        path: str = ".",
+        regex: bool = False,
+        ignore_case: bool = False,
+    ) -> str:
+        """Find the lines that contain some text, as path:line: text.
+
+        Args:
+            path: The file or folder to search.
+            regex: Whether the pattern is a POSIX extended regular expression.
+        """
+        return self._branch(ctx).search(pattern, path, regex=regex, ignore_case=ignore_case)
+
+    def edit(
+        self,
+        ctx: Context[Any],
+        path: str,
+        old: str | None = None,
+        new: str | None = None,
+        content: str | None = None,
+        delete: bool = False,
+        message: str = "",
+        *,
+        in_tests: bool,
+    ) -> str:
+        """Create, change or delete one file that is not a test file.
+
+        Args:
+            path: Relative to the workspace.
+            old: Exact text to replace, which must occur once. Give it with new.
+            new: The text to put in its place.
+            content: In place of old and new, the whole of a new or rewritten file.
+            delete: In place of either, delete the file.
+            message: The commit message for the whole change. It is kept until you give another.
+        """
+        if self._tests.match(checked(path)) != in_tests:
+            which, other = ("not ", "source.edit") if in_tests else ("", "tests.write")
+            raise Refused(f"{path} is {which}a test file. Use {other}.")
+        change = _change(path, old, new, content, delete)
+        try:
+            branch = self._admitted(ctx)
+            branch.edit(path, change, _message(ctx, branch, message))
+        except (GitError, OSError) as error:  # Moving the ref comes last, and is all or nothing.
+            raise Refused(f"Nothing was changed. {error}") from None
+        return f"{'Deleted' if delete else 'Wrote'} {path}."
+
+    async def run_tests(self, ctx: Context[Any], unedited: bool = False) -> dict[str, object]:
+        """Run the project's tests on the change as it is now.
+
+        Args:
+            unedited: Run the current test files on the source as it was before your edits. A bug
+                fix needs them to fail there.
+        """
+        branch: Branch = await ctx.resources.call(self._admitted, ctx)
+        tree = branch.tip.tree
+        if unedited:
+            tree = await ctx.resources.call(branch.unedited, self._tests)
+        async with scratch_job(branch.git, branch.prefix, tree, self._command) as job:
+            ran = await self._runner.run(job)
+        # A verdict is left out unless this run is about its subject, and so makes no evidence.
+        verdicts: dict[str, object] = {}
+        if tree == ctx.revisions["tree"]:
+            verdicts["tests_pass"] = ran.exit_code == 0
+        if tree == ctx.revisions["unedited"] and ctx.inputs["kind"] == "bugfix":
+            verdicts["reproduced"] = ran.exit_code != 0
+        return verdicts | {
+            "exit_code": ran.exit_code,
+            "tree": tree,
+            "confinement": ran.confinement,
+            "output": text.ends(ran.output, OUTPUT_CHARACTERS),
+        }
+
+    def rebase(self, ctx: Context[Any], drop_conflicts: bool = False) -> str:
+        """Move the change onto the target branch, after that has moved.
+
+        Args:
+            drop_conflicts: For each file that conflicts, take the target's version and lose yours.
+        """
+        branch = self._admitted(ctx)
+        dropped = branch.rebase(_message(ctx, branch, ""), drop_conflicts=drop_conflicts)
+        again = f" Your changes to {', '.join(dropped)} were dropped, so make them again."
+        return f"Rebased onto {branch.target_name}.{again if dropped else ''} Then run tests.run."
+
+    def merge(self, ctx: Context[Any]) -> str:
+        """Merge the finished change into the target branch. Proposing it asks for approval."""
+        branch = self._admitted(ctx)
+        merge.merge(branch)
+        return _merged(branch)
+
+    def preview(self, ctx: Context[Any]) -> str:
+        branch = self._branch(ctx)
+        heading = f"Merge {ctx.revisions['commit']} into {branch.target_name}.\n\n"
+        return heading + trees.show(branch.git, ctx.revisions["base"], ctx.revisions["commit"])
+
+    def find_commit(self, ctx: Context[Any]) -> Performed | NotFound:
+        found = self._branch(ctx).recover(_mark(ctx))
+        return Performed("It was interrupted, but it happened.") if found else NotFound()
+
+    def find_merge(self, ctx: Context[Any]) -> Performed | NotFound:
+        branch = self._admitted(ctx)
+        return Performed(_merged(branch)) if merge.recover(branch) else NotFound()
+
+    @cached_property
+    def _place(self) -> tuple[Git, str]:
+        root, prefix = locate(self._workspace)
+        return Git(root), prefix
+
+    def _branch(self, ctx: Context[Any]) -> Branch:
+        return Branch.open(*self._place, ctx.case_id)
+
+    def _admitted(self, ctx: Context[Any]) -> Branch:
+        """Return the branch that the request was admitted at, with git's settings read afresh."""
+        git, prefix = self._place
+        branch = Branch.open(Git(git.root), prefix, ctx.case_id)
+        if (branch.tip.commit, branch.base.commit) != (
+            ctx.revisions["commit"],
+            ctx.revisions["base"],
+        ):
+            raise Refused("The branch has just been changed by someone else. Inspect it again.")
+        return branch
+
+
+def _change(
+    path: str, old: str | None, new: str | None, content: str | None, delete: bool
+) -> Callable[[bytes | None], bytes] | None:
+    if (old is None) != (new is None) or [old is not None, content is not None, delete].count(
+        True
+    ) != 1:
+        raise Refused("Give exactly one of these: old with new, content, or delete=true.")
+
+    def change(data: bytes | None) -> bytes:
+        if old is None or new is None:
+            return text.rewrite(data or b"", content or "")
+        if data is None:
+            raise Refused(f"{path} does not exist. To create it, give content.")
+        return text.replace(data, old, new)
+
+    return None if delete else change
+
+
+def _mark(ctx: Context[Any]) -> str:
+    return f"Remit-Effect: {ctx.effect_id}\n"
+
+
+def _message(ctx: Context[Any], branch: Branch, given: str) -> str:
+    if len(given) > MESSAGE_CHARACTERS:
+        raise Refused(f"The message can have at most {MESSAGE_CHARACTERS} characters.")
+    message = text.visible(given.replace("\r\n", "\n").encode(errors="replace")).strip()
+    if not message and branch.tip.commit != branch.base.commit:
+        message = (
+            trees.message(branch.git, branch.tip.commit).rsplit("\n\nRemit-Effect: ", 1)[0].strip()
+        )
+    return f"{message or f'Make the change for {ctx.case_id}'}\n\n{_mark(ctx)}"
+
+
+def _merged(branch: Branch) -> str:
+    return f"Merged {branch.tip.commit} into {branch.target_name}."

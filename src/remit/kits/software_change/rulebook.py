@@ -1,0 +1,69 @@
+"""What a change must show before it may merge."""
+
+from remit import Rule, Rulebook
+from remit.rules import Kind, all_of, ever, fresh, given, performed, result, revision
+
+KINDS = ("feature", "bugfix", "refactor")
+RISKS = ("low", "high")
+
+_UNMERGED = (~performed("repository.merge")).because("The change is merged. Give your answer.")
+_CHANGED = revision("tree").ne(revision("base_tree")).because("Nothing has been changed yet.")
+_UP_TO_DATE = revision("target").eq(revision("base"))
+
+_NOT_FAILING = fresh("tests_pass").otherwise(True)
+_TESTED = fresh("tests_pass") & _NOT_FAILING.because("Fix the change, then run tests.run.")
+_REPRODUCED = (given("kind").ne("bugfix") | fresh("reproduced")).because(
+    "A bug fix needs its test files, exactly as they are now, to fail every time on the unedited "
+    "source. Write a test that shows the bug, then run tests.run with unedited=true."
+)
+
+# `ever` carries a rejection across edits, and `fresh` catches a return to a rejected tree.
+_NOT_REJECTED = (ever("review").otherwise(True) & fresh("review").otherwise(True)).because(
+    "A reviewer rejected the change, which stands until a later review approves. Address the "
+    "objection, run tests.run and propose the merge again."
+)
+_REVIEWED = (given("risk").eq("low") | fresh("review")).because(
+    "A high-risk change needs an approving review of this exact tree, from someone other than "
+    "the principal."
+)
+
+RULEBOOK = Rulebook(
+    {
+        "tests.write": Rule(when=_UNMERGED),
+        "source.edit": Rule(when=_UNMERGED),
+        "tests.run": Rule(
+            proves={
+                "tests_pass": result("tests_pass").eq(True),
+                "reproduced": result("reproduced").eq(True),
+            }
+        ),
+        "repository.rebase": Rule(
+            when=_UNMERGED & (~_UP_TO_DATE).because("The target branch has not moved.")
+        ),
+        "repository.merge": Rule(
+            when=all_of(
+                _UNMERGED,
+                _CHANGED,
+                _UP_TO_DATE.because("The target branch has moved. Run repository.rebase."),
+                _TESTED,
+                _REPRODUCED,
+                _NOT_REJECTED,
+                _REVIEWED,
+                # Always true. Reading the commit is what binds an approval to it.
+                revision("commit").ne(""),
+            ),
+            needs="repository.merge",
+        ),
+    },
+    evidence={
+        "tests_pass": Kind(subject="tree", conflicts="unknown"),
+        "reproduced": Kind(subject="unedited", conflicts="unknown"),
+        "review": Kind(subject="tree", conflicts="latest", independent=True),
+    },
+    outcomes={
+        "merged": performed("repository.merge").because(
+            "Make the change, run tests.run, then propose repository.merge."
+        )
+    },
+    inputs={"kind": KINDS, "risk": RISKS},
+)
