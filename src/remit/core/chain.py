@@ -7,6 +7,7 @@ The chain covers the digest and not the body, so a body and its salt can be eras
 still verifies. The salt keeps an erased body from being guessed.
 """
 
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from hashlib import sha256
 
@@ -42,6 +43,21 @@ class Entry(Struct, frozen=True, gc=False):
     """JSON, or `None` once erased."""
 
 
+class Damaged(JournalError):
+    """A case's entries are not those that were written. It names the first that is wrong."""
+
+    def __init__(self, case_id: str, seq: int, problem: str) -> None:
+        super().__init__(case_id, seq, problem)
+        self.case_id, self.seq, self.problem = case_id, seq, problem
+
+    def __str__(self) -> str:
+        return (
+            f'The journal of case "{self.case_id}" is damaged: record {self.seq} {self.problem}. '
+            "Nothing more will be done on it. Check it with `remit verify`, and restore it from a "
+            "backup."
+        )
+
+
 def to_micros(time: datetime) -> int:
     return (time - _EPOCH) // _MICROSECOND
 
@@ -64,7 +80,34 @@ def _link(previous: bytes, header: tuple[object, ...], digest: bytes) -> bytes:
     return sha256(previous + encode(header) + digest).digest()
 
 
-def fault(entry: Entry, seq: int, previous: bytes) -> str | None:
+def check(entries: Sequence[Entry], seq: int = 0, head: bytes = GENESIS) -> int:
+    """Raise `Damaged` unless a case's entries follow its record `seq`, whose hash is `head`.
+
+    Returns the number of the last tombstone among them, or 0.
+    """
+    tombstone = max((entry.seq for entry in entries if entry.kind == "Forgotten"), default=0)
+    for number, entry in enumerate(entries, seq + 1):
+        if problem := _fault(entry, number, head):
+            raise Damaged(entry.case_id, number, problem)
+        if entry.body is None and number >= tombstone:
+            raise Damaged(entry.case_id, number, "was erased, and no tombstone follows")
+        head = entry.hash
+    return tombstone
+
+
+def unseal(
+    entries: Sequence[Entry], seq: int = 0, head: bytes = GENESIS
+) -> list[tuple[Record, str, datetime]]:
+    """`check` the entries, then return each record with its run and time, from the tombstone on."""
+    tombstone = check(entries, seq, head)
+    return [
+        (record, entry.run_id, from_micros(entry.at))
+        for entry in entries
+        if entry.seq >= tombstone and (record := open_entry(entry)) is not None
+    ]
+
+
+def _fault(entry: Entry, seq: int, previous: bytes) -> str | None:
     """Say what is wrong with an entry that should be number `seq` and follow `previous`."""
     if entry.seq != seq:
         return f"is missing (the next is {entry.seq})"

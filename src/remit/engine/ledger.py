@@ -195,21 +195,11 @@ class Ledger:
 
     def _fold(self, case: CaseState, entries: Sequence[chain.Entry], seq: int, head: bytes) -> None:
         """Check the chain before trusting any record, since an approved request is among them."""
-        forgotten = max((entry.seq for entry in entries if entry.kind == "Forgotten"), default=0)
-        records = []
-        for entry in entries:
-            seq += 1
-            if fault := chain.fault(entry, seq, head):
-                raise self._broken(f"is damaged: record {seq} {fault}")
-            if (record := chain.open_entry(entry)) is not None and seq >= forgotten:
-                records.append((record, entry))
-            elif seq >= forgotten:
-                raise self._broken(f"is damaged: record {seq} was erased, and no tombstone follows")
-            head = entry.hash
+        records = chain.unseal(entries, seq, head)
         self._seq = -1  # Until the fold has succeeded.
-        for record, entry in records:
-            case.apply(record, entry.run_id, chain.from_micros(entry.at))
-        self._seq, self._head = seq, head
+        for record, run_id, at in records:
+            case.apply(record, run_id, at)
+        self._seq, self._head = seq + len(entries), entries[-1].hash if entries else head
         if entries:
             self._wake()
 
