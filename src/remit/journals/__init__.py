@@ -1,23 +1,35 @@
 """Where records are kept."""
 
 import os
+import re
 
 from remit.core.errors import UsageError
 from remit.ports import Journal
 
 MEMORY = "memory:"
+_MISTYPED = re.compile(r"://|^\s*postgres(ql)?:|\b(host|dbname|password) *=|^\s*(:memory:)?$", re.I)
 
 
-def open_journal(where: str | os.PathLike[str]) -> Journal:
-    """Return the journal at a path or URL. Nothing is read or created until it is used."""
+def open_journal(where: str | os.PathLike[str], *, create: bool = True) -> Journal:
+    """Return the journal at a path or URL. Nothing is read or created until it is used.
+
+    Without `create`, using a journal that does not exist is an error.
+    """
     name = os.fspath(where)
     if name == MEMORY:
         from remit.journals.memory import MemoryJournal
 
         return MemoryJournal()
-    if "://" in name or name.strip() in ("", ":memory:"):
-        scheme = f"{name.partition('://')[0]}://..." if "://" in name else name
-        raise UsageError(f'A journal is a SQLite file\'s path or "{MEMORY}", not "{scheme}".')
+    if name.startswith(("postgres://", "postgresql://")):
+        from remit.journals.postgres import PostgresJournal
+
+        return PostgresJournal(name, create=create)
+    if _MISTYPED.search(name):
+        # Only the beginning is shown, since a password may follow.
+        shown = re.sub(r"(?s)(?<=\w)(://|[:=]).+", r"\1...", name, count=1)
+        raise UsageError(
+            f'A journal is a SQLite file\'s path, a postgresql:// URL or "{MEMORY}", not "{shown}".'
+        )
     from remit.journals.sqlite import SQLiteJournal
 
-    return SQLiteJournal(name)
+    return SQLiteJournal(name, create=create)

@@ -1,18 +1,22 @@
 """A journal that lasts as long as its object."""
 
 import asyncio
-from collections.abc import Awaitable, Collection, Sequence
-from itertools import count, islice
+from collections.abc import Awaitable, Iterator, Sequence
+from heapq import nsmallest
+from itertools import count, dropwhile, islice
+from typing import Unpack
 
-from remit.core.records import Status
-from remit.ports import Batch, Conflict, Entry, KeyTaken, Presence, RunSummary
+from msgspec.structs import replace
+
+from remit.core.summaries import GroupSpend, RunSummary, SpendQuery, group_spend
+from remit.ports import Batch, CaseIndex, Conflict, Entry, KeyTaken, Presence, RunQuery
 
 
 class MemoryJournal:
     def __init__(self) -> None:
         self._cases: dict[str, list[Entry]] = {}
         self._keys: dict[str, str] = {}
-        self._claimed: dict[str, list[str]] = {}
+        self._claimed: dict[str, set[str]] = {}
         self._runs: dict[str, RunSummary] = {}
         self._owners: set[str] = set()
         self._numbers = count(1)
@@ -35,11 +39,20 @@ class MemoryJournal:
         for key in batch.releases:
             if self._keys.get(key) == case_id:
                 del self._keys[key]
+                self._claimed[case_id].remove(key)
         for key in batch.claims:
             self._keys[key] = case_id
-            self._claimed.setdefault(case_id, []).append(key)
+            self._claimed.setdefault(case_id, set()).add(key)
         if batch.summary:
             self._runs[batch.summary.run_id] = batch.summary
+        if batch.erase:
+            self._cases[case_id] = [
+                entry if entry.kind == "Forgotten" else replace(entry, salt=None, body=None)
+                for entry in self._cases[case_id]
+            ]
+            self._runs |= {
+                run.run_id: run.erased() for run in self._runs.values() if run.case_id == case_id
+            }
 
     async def read(self, case_id: str, after: int = 0) -> Sequence[Entry]:
         return self._cases.get(case_id, [])[after:]
@@ -47,19 +60,36 @@ class MemoryJournal:
     async def find(self, key: str) -> str | None:
         return self._keys.get(key)
 
-    async def runs(
-        self,
-        *,
-        statuses: Collection[Status | None] | None = None,
-        case_id: str | None = None,
-        limit: int | None = None,
-    ) -> Sequence[RunSummary]:
+    async def runs(self, **query: Unpack[RunQuery]) -> Sequence[RunSummary]:
+        runs: Iterator[RunSummary] = reversed(self._runs.values())
+        if (before := query.get("before")) is not None:
+            runs = islice(dropwhile(lambda run: run.run_id != before, runs), 1, None)
+        statuses, text = query.get("statuses"), (query.get("text") or "").casefold()
         matching = (
             run
-            for run in reversed(self._runs.values())
-            if (statuses is None or run.status in statuses) and case_id in (None, run.case_id)
+            for run in runs
+            if (statuses is None or run.status in statuses)
+            and query.get("case_id") in (None, run.case_id)
+            and query.get("agent") in (None, run.agent)
+            and query.get("principal") in (None, run.principal)
+            and (not text or text in run.words)
         )
-        return list(islice(matching, limit))
+        return list(islice(matching, query.get("limit")))
+
+    async def spend(self, query: SpendQuery) -> Sequence[GroupSpend]:
+        return group_spend(self._runs.values(), query)
+
+    async def cases(self, start: str, limit: int) -> Sequence[CaseIndex]:
+        names = nsmallest(limit, (name for name in self._cases if name >= start))
+        runs: dict[str, list[RunSummary]] = {name: [] for name in names}
+        for run in reversed(self._runs.values()):
+            if run.case_id in runs:
+                runs[run.case_id].append(run)
+        ends = (self._cases[name][-1] for name in names)
+        return [
+            CaseIndex(name, end.seq, end.hash, frozenset(self._claimed.get(name, ())), (*rows,))
+            for (name, rows), end in zip(runs.items(), ends, strict=True)
+        ]
 
     def discard(self, case_id: str, run_id: str) -> None:
         """Let go of a case that had this one run. Its `once` keys still hold."""
@@ -80,4 +110,4 @@ class MemoryJournal:
         return "live" if owner in self._owners else "dead"
 
     async def aclose(self) -> None:
-        """Nothing is open, and the records stay."""
+        self._owners.clear()

@@ -22,9 +22,9 @@ class Owners:
         self._held: set[str] = set()
         # It is locked under another name first, or a sweep could take it for a dead one.
         unborn = directory / f"~{self._name}"
-        self._lock = os.open(unborn, os.O_CREAT | os.O_WRONLY, 0o600)
-        fcntl.flock(self._lock, fcntl.LOCK_EX)
-        unborn.rename(directory / self._name)
+        self._descriptor = os.open(unborn, os.O_CREAT | os.O_WRONLY, 0o600)
+        fcntl.flock(self._descriptor, fcntl.LOCK_EX)
+        self.lock = unborn.rename(directory / self._name)
         self._sweep()
 
     def acquire(self) -> str:
@@ -46,7 +46,7 @@ class Owners:
     def close(self) -> None:
         for owner in [*self._held, self._name]:
             self.release(owner)
-        os.close(self._lock)
+        os.close(self._descriptor)
 
     def _locked(self, name: str) -> bool:
         try:

@@ -1,30 +1,27 @@
 """A journal in one SQLite file, which the processes of one machine can share."""
 
-import asyncio
+import json
 import os
 import sqlite3
-import threading
+import stat
 import time
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from queue import SimpleQueue
-from typing import Any, TypeVar
+from threading import Lock
+from typing import TypeVar
 
-import msgspec
+from msgspec.structs import astuple
 
-from remit.core.chain import to_micros
 from remit.core.errors import JournalError
-from remit.core.records import Status
 from remit.journals.owners import Owners
-from remit.ports import Batch, Conflict, Entry, Guard, KeyTaken, Presence, RunSummary
-from remit.ports.cancel import outlast
+from remit.journals.tables import WAIT_SECONDS, Select, Tables, run_row, spend_rows
+from remit.journals.worker import Connection, Unavailable, Worker
+from remit.ports import Batch, Conflict, Guard, KeyTaken, Presence
 
 T = TypeVar("T")
-Job = tuple[Batch | Callable[[], Any] | None, "asyncio.Future[Any]"]
 
 APPLICATION_ID = 0x52454D54
-LOCK_SECONDS = 10
 MIGRATIONS: list[list[str]] = [
     [
         """CREATE TABLE entries (
@@ -32,158 +29,221 @@ MIGRATIONS: list[list[str]] = [
             kind TEXT NOT NULL, format INTEGER NOT NULL, digest BLOB NOT NULL, hash BLOB NOT NULL,
             salt BLOB, body BLOB, UNIQUE (case_id, seq))""",
         "CREATE TABLE keys (key TEXT PRIMARY KEY, case_id TEXT NOT NULL) WITHOUT ROWID",
+        "CREATE INDEX keys_by_case ON keys (case_id)",
         """CREATE TABLE runs (
-            run_id TEXT NOT NULL UNIQUE, case_id TEXT NOT NULL, status TEXT NOT NULL,
-            started_at INTEGER NOT NULL, summary BLOB NOT NULL)""",
-        "CREATE INDEX runs_by_status ON runs (status, started_at)",
+            number INTEGER PRIMARY KEY, run_id TEXT NOT NULL UNIQUE, case_id TEXT NOT NULL,
+            agent TEXT NOT NULL, principal TEXT NOT NULL, task TEXT NOT NULL, status TEXT NOT NULL,
+            started_at INTEGER NOT NULL, updated_at INTEGER NOT NULL, forgotten INTEGER NOT NULL,
+            words TEXT NOT NULL)""",
+        "CREATE INDEX runs_by_case ON runs (case_id)",
+        "CREATE INDEX runs_by_status ON runs (status)",
+        # The rows lie in the order of day and agent, so those totals need no sorting.
+        """CREATE TABLE spend (
+            day TEXT, agent TEXT, model TEXT, run_id TEXT, case_id TEXT NOT NULL,
+            calls INTEGER NOT NULL, input INTEGER NOT NULL, output INTEGER NOT NULL,
+            cached INTEGER NOT NULL, cost INTEGER NOT NULL, unknown_input INTEGER NOT NULL,
+            unknown_output INTEGER NOT NULL, unknown_cached INTEGER NOT NULL,
+            unknown_cost INTEGER NOT NULL,
+            PRIMARY KEY (day, agent, model, run_id)) WITHOUT ROWID""",
+        "CREATE INDEX spend_by_run ON spend (run_id)",
+        "CREATE INDEX spend_by_case ON spend (case_id, run_id)",
     ]
 ]
 """Item N takes the file from version N to N + 1. Add to the list, and never change it."""
 
-_decode_summary = msgspec.json.Decoder(RunSummary).decode
+_HINTS = {
+    sqlite3.SQLITE_BUSY: "Another program is keeping it locked. End that program's transaction.",
+    sqlite3.SQLITE_FULL: "Free some space.",
+    sqlite3.SQLITE_IOERR: "Check that the disk works and has space, and that no quota is reached.",
+    sqlite3.SQLITE_CORRUPT: "Restore it from a backup.",
+    sqlite3.SQLITE_NOTADB: "Check the path, or restore it from a backup.",
+    sqlite3.SQLITE_READONLY: "This user must be able to write to it and to its directory.",
+    sqlite3.SQLITE_CANTOPEN: "This user must be able to write to it and to its directory.",
+}
+_creating = Lock()
+"""Closing any descriptor of a file drops the process's locks on it, so none may be taken first."""
 
 
-class SQLiteJournal:
-    """One thread does all the work, so the event loop never waits for the disk.
+class SQLiteJournal(Tables):
+    """One thread does all the work, on one connection.
 
-    Batches that arrive while it is busy share its next transaction, and so one sync.
+    Args:
+        create: Whether to make the file if there is none.
+        wait_seconds: How long another program may keep it locked.
     """
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    _POSITION = "instr"
+    _WITHOUT = "hex(run_id) NOT IN (SELECT value FROM json_each(?))"
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        create: bool = True,
+        wait_seconds: float = WAIT_SECONDS,
+    ) -> None:
         self.path = Path(path).expanduser().resolve()
         suffixes = ("", "-wal", "-shm", "-journal", "-owners")
         self.guards = [Guard.file(Path(f"{self.path}{suffix}")) for suffix in suffixes]
-        self._jobs: SimpleQueue[Job] = SimpleQueue()
-        self._thread: threading.Thread | None = None
-        self._open: tuple[sqlite3.Connection, Owners] | None = None
-        self._synced = True
+        self._file = _File(self.path, create, wait_seconds)
+        self._worker = Worker(self._file)
+
+    def __repr__(self) -> str:
+        return f"SQLiteJournal({str(self.path)!r})"
 
     def append(self, batch: Batch) -> Awaitable[None]:
-        return self._submit(batch)
+        return self._erase(batch) if batch.erase else self._worker.append(batch)
 
-    async def read(self, case_id: str, after: int = 0) -> Sequence[Entry]:
-        query = "SELECT * FROM entries WHERE case_id = ? AND seq > ? ORDER BY seq"
-        return await self._do(
-            lambda: [Entry(*row) for row in self._db.execute(query, (case_id, after))]
-        )
+    async def _erase(self, batch: Batch) -> None:
+        await self._worker.append(batch)
+        await self._worker.call(self._file.scrub)
 
-    async def find(self, key: str) -> str | None:
-        return await self._do(lambda: self._holder(key))
+    def _array(self, texts: Iterable[str]) -> str:
+        # SQLite's JSON would cut a text at a NUL.
+        return json.dumps([text.encode().hex().upper() for text in texts])
 
-    async def runs(
-        self,
-        *,
-        statuses: Collection[Status | None] | None = None,
-        case_id: str | None = None,
-        limit: int | None = None,
-    ) -> Sequence[RunSummary]:
-        terms, values = ["1"], list[object]()
-        if statuses is not None:
-            terms.append(f"status IN ({', '.join('?' * len(statuses))})")
-            values += [status or "" for status in statuses]
-        if case_id is not None:
-            terms.append("case_id = ?")
-            values.append(case_id)
-        query = f"SELECT summary FROM runs WHERE {' AND '.join(terms)} ORDER BY rowid DESC LIMIT ?"
-        values.append(-1 if limit is None else limit)
-        return await self._do(
-            lambda: [_decode_summary(row) for (row,) in self._db.execute(query, values)]
-        )
+    async def _read(self, work: Callable[[Select], T], *, snapshot: bool = False) -> T:
+        return await self._worker.call(lambda: self._file.read(work, snapshot))
 
     async def acquire(self) -> str:
-        return await self._do(lambda: self._opened()[1].acquire())
+        return await self._worker.call(lambda: self._file.owners().acquire())
 
     async def release(self, owner: str) -> None:
         with suppress(JournalError):
-            await self._do(lambda: self._opened()[1].release(owner))
+            await self._worker.call(lambda: self._file.release(owner))
 
     async def presence(self, owner: str) -> Presence:
-        return await self._do(lambda: self._opened()[1].presence(owner))
+        return await self._worker.call(lambda: self._file.owners().presence(owner))
 
     async def aclose(self) -> None:
-        if (thread := self._thread) is not None:
-            await outlast(self._submit(None))
-            thread.join()
-            self._thread = None
+        await self._worker.aclose()
 
-    async def _do(self, work: Callable[[], T]) -> T:
-        result: T = await self._submit(work)
-        return result
 
-    def _submit(self, work: Batch | Callable[[], Any] | None) -> "asyncio.Future[Any]":
-        if self._thread is None:
-            self._thread = threading.Thread(target=self._serve, name="remit-journal", daemon=True)
-            self._thread.start()
-        future = asyncio.get_running_loop().create_future()
-        self._jobs.put((work, future))
-        return future
+class _File(Connection):
+    def __init__(self, path: Path, create: bool, wait_seconds: float) -> None:
+        self._path, self._create, self._wait = path, create, wait_seconds
+        self._db: sqlite3.Connection | None = None
+        self._owners: Owners | None = None
+        self._inodes: dict[str, int] = {}
+        """The files that must stay where they were when they were opened."""
+        self._synced = True
 
-    # All that follows runs on the journal's own thread.
+    def read(self, work: Callable[[Select], T], snapshot: bool) -> T:
+        with (db := self._opened()):
+            if snapshot:
+                db.execute("BEGIN")
+            return work(lambda query, values: db.execute(query, values).fetchall())
 
-    def _serve(self) -> None:
-        while True:
-            jobs = [self._jobs.get()]
-            while not self._jobs.empty():
-                jobs.append(self._jobs.get())
-            if writes := [(work, future) for work, future in jobs if isinstance(work, Batch)]:
-                results = self._attempt(self._write, [batch for batch, _ in writes])
-                results = results if isinstance(results, list) else [results] * len(writes)
-                _deliver([future for _, future in writes], results)
-            if others := [(work, future) for work, future in jobs if callable(work)]:
-                _deliver(
-                    [future for _, future in others], [self._attempt(work) for work, _ in others]
-                )
-            if closers := [future for work, future in jobs if work is None]:
-                self._attempt(self._close)
-                return _deliver(closers, [None] * len(closers))
+    def write(self, batches: Sequence[Batch]) -> list[Exception | None]:
+        db = self._opened()
+        if (sync := any(batch.sync for batch in batches)) != self._synced:
+            db.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
+            self._synced = sync
+        with db:
+            db.execute("BEGIN IMMEDIATE")
+            self._check_in_place()  # The wait for the lock may have been long.
+            return [_write_one(db, batch) for batch in batches]
 
-    def _attempt(self, work: Callable[..., T], *args: object) -> T | Exception:
+    def scrub(self) -> None:
+        """Rewrite the file and empty the WAL.
+
+        `secure_delete` is not enough: SQLite leaves old copies of rows that it moves between pages.
+        """
         try:
-            return work(*args)
-        except JournalError as error:
-            return error
-        except Exception as error:
-            hint = _HINTS.get(getattr(error, "sqlite_errorcode", 0) & 0xFF, "")
-            return JournalError(f"The journal {self.path} cannot be used: {error}. {hint}".strip())
+            db = self._opened()
+            db.execute("VACUUM")
+            if db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+                raise JournalError("another program is in the middle of reading it")
+        except (sqlite3.Error, JournalError) as error:
+            raise JournalError(
+                f"The case is forgotten, but old copies of its content may remain in {self._path} "
+                f"or its WAL: {error}. Forget it again when that is fixed."
+            ) from None
 
-    @property
-    def _db(self) -> sqlite3.Connection:
-        return self._opened()[0]
+    def owners(self) -> Owners:
+        self._opened()
+        self._check_in_place()
+        if self._owners is None:
+            self._owners = Owners(Path(f"{self._path}-owners"))
+            self._watch(str(self._owners.lock))
+        return self._owners
 
-    def _opened(self) -> tuple[sqlite3.Connection, Owners]:
-        if self._open is None:
-            self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with suppress(FileExistsError):  # SQLite gives its side files the same mode.
-                self.path.touch(0o600, exist_ok=False)
-            db = sqlite3.connect(self.path, timeout=LOCK_SECONDS, isolation_level=None)
+    def release(self, owner: str) -> None:
+        if self._owners is not None:
+            self._owners.release(owner)
+
+    def explain(self, error: Exception) -> JournalError:
+        hint = _HINTS.get(_code(error), "")
+        # While it cannot even be opened, each queued job would only wait as long again.
+        stuck = self._db is None and _code(error) == sqlite3.SQLITE_BUSY
+        message = f"The journal {self._path} cannot be used: {error}. {hint}".strip()
+        return Unavailable(message) if stuck else JournalError(message)
+
+    def close(self) -> None:
+        opened, self._db, self._owners, self._inodes = (self._owners, self._db), None, None, {}
+        for one in opened:
+            if one is not None:
+                with suppress(OSError):
+                    one.close()
+
+    def _watch(self, path: str) -> None:
+        self._inodes[path] = Path(path).stat().st_ino
+
+    def _check_in_place(self) -> None:
+        """SQLite would go on writing to a deleted file, where no other process could see it."""
+        for path, inode in self._inodes.items():
+            with suppress(FileNotFoundError):
+                if os.stat(path).st_ino == inode:  # noqa: PTH116
+                    continue
+            raise JournalError(
+                f"The journal {self._path} cannot be used: {path} was deleted, moved or replaced "
+                "while it was open. Stop every process that uses it, put it back, and start again."
+            )
+
+    def _opened(self) -> sqlite3.Connection:
+        if self._db is None:
+            self._make_private()
+            db = sqlite3.connect(self._path, timeout=self._wait, isolation_level=None)
             try:
                 self._prepare(db)
-                self._open = db, Owners(self.path.with_name(f"{self.path.name}-owners"))
+                self._watch(str(self._path))
+                self._watch(f"{self._path}-wal")
             except BaseException:
                 db.close()
                 raise
-        return self._open
+            self._db = db
+        return self._db
+
+    def _make_private(self) -> None:
+        """Make sure of a file that only its owner can read. SQLite's side files copy its mode."""
+        path = self._path
+        with _creating, suppress(FileExistsError):
+            if self._create and not path.exists():
+                path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                path.touch(0o600, exist_ok=False)
+        if not self._create and not path.exists():
+            raise JournalError(f"There is no journal at {path}. Check the path.")
+        if not stat.S_ISREG((found := path.stat()).st_mode):
+            what = "a directory" if path.is_dir() else "not a regular file"
+            raise JournalError(f"{path} is {what}. A journal is a file, such as remit.db.")
+        if found.st_size == 0 and found.st_mode & 0o077:
+            path.chmod(0o600)
 
     def _prepare(self, db: sqlite3.Connection) -> None:
-        behind = self._version(db) < len(MIGRATIONS)
-        deadline = time.monotonic() + LOCK_SECONDS
+        self._version(db)
+        deadline = time.monotonic() + self._wait
         while True:
             try:
                 db.execute("PRAGMA journal_mode = WAL")
                 break
             except sqlite3.OperationalError as error:
                 # SQLite does not wait for this lock when two processes start at once.
-                if (
-                    error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY
-                    or time.monotonic() > deadline
-                ):
+                if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                     raise
                 time.sleep(0.005)
-        db.executescript(
-            "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = ON"
-        )
+        db.executescript("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON")
         self._synced = True
-        if behind:
+        if self._version(db) < len(MIGRATIONS):
             with db:
                 db.execute("BEGIN IMMEDIATE")
                 for migration in MIGRATIONS[self._version(db) :]:
@@ -197,84 +257,53 @@ class SQLiteJournal:
             "SELECT *, (SELECT count(*) FROM sqlite_master) "
             "FROM pragma_application_id, pragma_user_version"
         ).fetchone()
-        if application != APPLICATION_ID and tables:
+        if application != APPLICATION_ID and (application or version or tables):
             raise JournalError(
-                f"{self.path} is another program's database. Give Remit a file of its own."
+                f"{self._path} is another program's database. Give Remit a file of its own."
             )
         if version > len(MIGRATIONS):
             raise JournalError(
-                f"{self.path} was written by a newer release of Remit. Upgrade Remit."
+                f"{self._path} was written by a newer release of Remit. Upgrade Remit."
             )
         return int(version)
 
-    def _write(self, batches: list[Batch]) -> list[Exception | None]:
-        db = self._db
-        if (sync := any(batch.sync for batch in batches)) != self._synced:
-            db.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
-            self._synced = sync
-        with db:
-            db.execute("BEGIN IMMEDIATE")
-            return [self._write_one(db, batch) for batch in batches]
 
-    def _write_one(self, db: sqlite3.Connection, batch: Batch) -> Exception | None:
-        """Check before writing, so that a refused batch leaves the shared transaction clean."""
-        case_id = batch.entries[0].case_id
-        (last,) = db.execute(
-            "SELECT max(seq) FROM entries WHERE case_id = ?", (case_id,)
-        ).fetchone()
-        if (last or 0) != batch.entries[0].seq - 1:
-            return Conflict()
-        if any(self._holder(key) not in (None, case_id) for key in batch.claims):
+def _code(error: Exception) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
+
+
+def _write_one(db: sqlite3.Connection, batch: Batch) -> Exception | None:
+    """Check before writing, so that a refused batch leaves the shared transaction clean."""
+    case_id = batch.entries[0].case_id
+    (last,) = db.execute("SELECT max(seq) FROM entries WHERE case_id = ?", (case_id,)).fetchone()
+    if (last or 0) != batch.entries[0].seq - 1:
+        return Conflict()
+    for key in batch.claims:
+        if db.execute(
+            "SELECT 1 FROM keys WHERE key = ? AND case_id <> ?", (key, case_id)
+        ).fetchone():
             return KeyTaken()
-        rows = map(msgspec.structs.astuple, batch.entries)
-        db.executemany("INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
-        for key in batch.releases:
-            db.execute("DELETE FROM keys WHERE key = ? AND case_id = ?", (key, case_id))
-        for key in batch.claims:
-            db.execute("INSERT OR IGNORE INTO keys VALUES (?, ?)", (key, case_id))
-        if run := batch.summary:
-            db.execute(
-                "INSERT INTO runs VALUES (?, ?, ?, ?, ?) ON CONFLICT (run_id) "
-                "DO UPDATE SET status = excluded.status, summary = excluded.summary",
-                (
-                    run.run_id,
-                    case_id,
-                    run.status or "",
-                    to_micros(run.started_at),
-                    msgspec.json.encode(run),
-                ),
-            )
-        return None
-
-    def _holder(self, key: str) -> str | None:
-        row = self._db.execute("SELECT case_id FROM keys WHERE key = ?", (key,)).fetchone()
-        return str(row[0]) if row else None
-
-    def _close(self) -> None:
-        opened, self._open = self._open, None
-        for one in opened or ():
-            one.close()
-
-
-_HINTS = {
-    sqlite3.SQLITE_BUSY: f"Another program has kept it locked for {LOCK_SECONDS} s.",
-    sqlite3.SQLITE_FULL: "Free some space.",
-    sqlite3.SQLITE_CORRUPT: "Restore it from a backup.",
-    sqlite3.SQLITE_NOTADB: "Check the path, or restore it from a backup.",
-}
-
-
-def _deliver(futures: "list[asyncio.Future[Any]]", results: Sequence[object]) -> None:
-    """Wake the event loop once for a whole group."""
-
-    def deliver() -> None:
-        for future, result in zip(futures, results, strict=True):
-            if future.done():
-                continue
-            if isinstance(result, Exception):
-                future.set_exception(type(result)(*result.args))
-            else:
-                future.set_result(result)
-
-    with suppress(RuntimeError):  # The loop has closed, so nobody is waiting.
-        futures[0].get_loop().call_soon_threadsafe(deliver)
+    db.executemany(f"INSERT INTO entries VALUES (?{', ?' * 9})", map(astuple, batch.entries))
+    for key in batch.releases:
+        db.execute("DELETE FROM keys WHERE key = ? AND case_id = ?", (key, case_id))
+    for key in batch.claims:
+        db.execute("INSERT OR IGNORE INTO keys VALUES (?, ?)", (key, case_id))
+    if run := batch.summary:
+        db.execute(
+            f"INSERT INTO runs VALUES (NULL{', ?' * 10}) ON CONFLICT (run_id) "
+            "DO UPDATE SET status = excluded.status, updated_at = excluded.updated_at",
+            run_row(run),
+        )
+        db.execute("DELETE FROM spend WHERE run_id = ?", (run.run_id,))
+        db.executemany(f"INSERT INTO spend VALUES (?{', ?' * 13})", spend_rows(run))
+    if batch.erase:
+        db.execute(
+            "UPDATE entries SET salt = NULL, body = NULL WHERE case_id = ? AND kind <> 'Forgotten'",
+            (case_id,),
+        )
+        db.execute(
+            "UPDATE runs SET principal = '', task = '', words = '', forgotten = 1 "
+            "WHERE case_id = ?",
+            (case_id,),
+        )
+    return None

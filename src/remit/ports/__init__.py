@@ -7,13 +7,13 @@ from remit.core.frontier import Frontier, Standing
 from remit.core.messages import Message, Opaque, Prompt, Proposal, Result, Turn
 from remit.core.pricing import Price, Tier
 from remit.core.records import Commission
-from remit.core.summaries import RunSummary
+from remit.core.summaries import DaySpend, GroupSpend, RunSummary, SpendQuery
 from remit.core.usage import Tokens
 from remit.ports.authority import Authority, Question
 from remit.ports.clock import Clock, Ids
 from remit.ports.effects import AdmittedRequest, EffectPort, NotFound, Performed, Toolset
 from remit.ports.guards import Guard
-from remit.ports.journal import Batch, Conflict, Journal, KeyTaken, Presence
+from remit.ports.journal import Batch, CaseIndex, Conflict, Journal, KeyTaken, Presence, RunQuery
 from remit.ports.model import Model
 from remit.ports.proposer import (
     ActionSelector,
@@ -52,9 +52,11 @@ __all__ = [
     "Batch",
     "Bound",
     "CallFragment",
+    "CaseIndex",
     "Clock",
     "Commission",
     "Conflict",
+    "DaySpend",
     "Deny",
     "EffectPort",
     "Entry",
@@ -62,6 +64,7 @@ __all__ = [
     "Finish",
     "Frontier",
     "Grant",
+    "GroupSpend",
     "Guard",
     "Ids",
     "Journal",
@@ -86,8 +89,10 @@ __all__ = [
     "Reasoning",
     "Resources",
     "Result",
+    "RunQuery",
     "RunSummary",
     "Selection",
+    "SpendQuery",
     "Standing",
     "Step",
     "Text",

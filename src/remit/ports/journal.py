@@ -1,14 +1,14 @@
 """The port to storage. A journal keeps sealed entries and never looks inside them."""
 
 from collections.abc import Awaitable, Collection, Sequence
-from typing import Literal, Protocol, TypeAlias
+from typing import Literal, Protocol, TypeAlias, TypedDict, Unpack
 
 from msgspec import Struct
 
 from remit.core.chain import Entry
 from remit.core.errors import RemitError
 from remit.core.records import Status
-from remit.core.summaries import RunSummary
+from remit.core.summaries import GroupSpend, RunSummary, SpendQuery
 
 Presence: TypeAlias = Literal["live", "dead", "lost"]
 """`dead` has surely stopped working. `lost` has only lost its lock, and may be working still."""
@@ -34,7 +34,36 @@ class Batch(Struct, frozen=True):
     releases: Sequence[str] = ()
     """Keys that this case gives up."""
     summary: RunSummary | None = None
-    """Replaces the row of the same run."""
+    """The row of a new run, or the new status, time and spend of a known one."""
+    erase: bool = False
+    """Whether to destroy the salt and body of each entry of the case that is not a tombstone, and
+    to replace each of its run rows with `row.erased()`."""
+
+
+class RunQuery(TypedDict, total=False):
+    """Which runs to list. `None` is the same as leaving a key out."""
+
+    statuses: Collection[Status | None] | None
+    case_id: str | None
+    agent: str | None
+    principal: str | None
+    text: str | None
+    """Once casefolded, a part of the row's `words`."""
+    before: str | None
+    """The id of the last run of the page before."""
+    limit: int | None
+
+
+class CaseIndex(Struct, frozen=True):
+    """Where a case ends, and what is kept beside its entries, all as of one moment."""
+
+    case_id: str
+    seq: int
+    hash: bytes
+    """Of its last entry. With no entries, they are 0 and empty."""
+    keys: frozenset[str]
+    runs: tuple[RunSummary, ...]
+    """The latest to start first."""
 
 
 class Journal(Protocol):
@@ -52,14 +81,17 @@ class Journal(Protocol):
     async def find(self, key: str) -> str | None:
         """Return the case that holds a key."""
 
-    async def runs(
-        self,
-        *,
-        statuses: Collection[Status | None] | None = None,
-        case_id: str | None = None,
-        limit: int | None = None,
-    ) -> Sequence[RunSummary]:
-        """Return runs, the latest to start first."""
+    async def runs(self, **query: Unpack[RunQuery]) -> Sequence[RunSummary]:
+        """Return run rows, the latest to start first."""
+
+    async def spend(self, query: SpendQuery) -> Sequence[GroupSpend]:
+        """Total the spend in the run rows, in order of group."""
+
+    async def cases(self, start: str, limit: int) -> Sequence[CaseIndex]:
+        """Return the cases that any entry, key or run row names, in order of id from `start` on.
+
+        Here and in `spend`, text is ordered by code point.
+        """
 
     async def acquire(self) -> str:
         """Take a new lock, held until it is released or the process ends. Returns its owner."""
@@ -71,4 +103,4 @@ class Journal(Protocol):
         """Say whether an owner, in any process, still holds its lock."""
 
     async def aclose(self) -> None:
-        """Release every lock, connection and thread."""
+        """Release every lock, connection and thread. The next use opens them again."""

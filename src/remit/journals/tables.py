@@ -1,0 +1,170 @@
+"""The rows and queries that SQLite and PostgreSQL share. docs/format.md describes the tables."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from datetime import date
+from itertools import groupby
+from typing import Any, ClassVar, TypeAlias, TypeVar, Unpack
+
+from remit.core.chain import from_micros, to_micros
+from remit.core.records import Status
+from remit.core.summaries import DaySpend, GroupSpend, RunSummary, SpendQuery, counts, figures
+from remit.ports import CaseIndex, Entry, RunQuery
+
+T = TypeVar("T")
+Row: TypeAlias = Sequence[Any]
+Select: TypeAlias = Callable[[str, Sequence[object]], list[Row]]
+
+WAIT_SECONDS = 30.0
+"""How long storage may stay locked or out of reach before that is an error."""
+
+_FIGURES = ("input", "output", "cached", "cost")
+_COUNTS = ("calls", *_FIGURES, *(f"unknown_{name}" for name in _FIGURES))
+_RUN = "run_id, case_id, agent, principal, task, status, started_at, updated_at, forgotten"
+_COLUMNS = {"run": "run_id", "case": "case_id", "agent": "agent", "model": "model", "day": "day"}
+_ALL = 2**62
+
+
+class Tables(ABC):
+    """The reading half of a journal in a SQL database."""
+
+    _POSITION: ClassVar[str]
+    """The function that gives the place of its second argument in its first, or 0."""
+    _WITHOUT: ClassVar[str]
+    """The condition that `run_id` is not in what `_array` returns."""
+
+    @abstractmethod
+    def _array(self, texts: Iterable[str]) -> object:
+        """Return any number of texts as one parameter."""
+
+    @abstractmethod
+    async def _read(self, work: Callable[[Select], T], *, snapshot: bool = False) -> T:
+        """Run queries off the event loop. With `snapshot`, they all see the same moment."""
+
+    async def read(self, case_id: str, after: int = 0) -> Sequence[Entry]:
+        query = "SELECT * FROM entries WHERE case_id = ? AND seq > ? ORDER BY seq"
+        return await self._read(
+            lambda select: [Entry(*row) for row in select(query, (case_id, after))]
+        )
+
+    async def find(self, key: str) -> str | None:
+        query = "SELECT case_id FROM keys WHERE key = ?"
+        rows = await self._read(lambda select: select(query, (key,)))
+        return str(rows[0][0]) if rows else None
+
+    async def runs(self, **query: Unpack[RunQuery]) -> Sequence[RunSummary]:
+        terms: dict[str, object] = {
+            "case_id = ?": query.get("case_id"),
+            "agent = ?": query.get("agent"),
+            "principal = ?": query.get("principal"),
+            f"{self._POSITION}(words, ?) > 0": (query.get("text") or "").casefold() or None,
+            "number < (SELECT number FROM runs WHERE run_id = ?)": query.get("before"),
+        }
+        where, values = _where(terms)
+        if (statuses := query.get("statuses")) is not None:
+            where += f" AND status IN ({', '.join('?' * len(statuses)) or 'NULL'})"
+            values += [str(status or "") for status in statuses]
+        return await self._read(lambda select: _runs(select, where, values, query.get("limit")))
+
+    async def spend(self, query: SpendQuery) -> Sequence[GroupSpend]:
+        without = self._array(query.without) if query.without else None
+        terms: dict[str, object] = {
+            "day >= ?": None if query.since == date.min else query.since.isoformat(),
+            "day <= ?": None if query.until == date.max else query.until.isoformat(),
+            "agent = ?": query.agent,
+            "case_id = ?": query.case_id,
+            self._WITHOUT: without,
+        }
+        where, values = _where(terms)
+        by, width = ", ".join(_COLUMNS[name] for name in query.by), len(query.by)
+        if query.after:
+            where += f" AND ({by}) > ({', '.join('?' * width)})"
+        sums = ", ".join(f"CAST(sum({name}) AS BIGINT)" for name in _COUNTS)
+        text = f"SELECT {by}, {sums} FROM spend WHERE {where} GROUP BY {by} ORDER BY {by} LIMIT ?"
+        values += [*query.after, _ALL if query.limit is None else query.limit]
+        return await self._read(
+            lambda select: [
+                GroupSpend(group=tuple(row[:width]), **figures(row[width:]))
+                for row in select(text, values)
+            ]
+        )
+
+    async def cases(self, start: str, limit: int) -> Sequence[CaseIndex]:
+        return await self._read(lambda select: _cases(select, start, limit), snapshot=True)
+
+
+def _where(terms: dict[str, object]) -> tuple[str, list[object]]:
+    given = {term: value for term, value in terms.items() if value is not None}
+    return " AND ".join(given) or "true", list(given.values())
+
+
+def _runs(
+    select: Select, where: str, values: Sequence[object], limit: int | None = None
+) -> list[RunSummary]:
+    rows = select(
+        f"SELECT {_RUN}, day, model, {', '.join(_COUNTS)} "
+        f"FROM (SELECT number, {_RUN} FROM runs WHERE {where} ORDER BY number DESC LIMIT ?) "
+        "AS page LEFT JOIN spend USING (run_id, case_id, agent) ORDER BY number DESC, day, model",
+        (*values, _ALL if limit is None else limit),
+    )
+    return [_summary(run, list(of)) for run, of in groupby(rows, lambda row: row[:9])]
+
+
+def _summary(run: Row, rows: list[Row]) -> RunSummary:
+    run_id, case_id, agent, principal, task, status, started_at, updated_at, forgotten = run
+    return RunSummary(
+        run_id=run_id,
+        case_id=case_id,
+        agent=agent,
+        principal=principal,
+        task=task,
+        status=Status(status) if status else None,
+        started_at=from_micros(started_at),
+        updated_at=from_micros(updated_at),
+        forgotten=bool(forgotten),
+        spend=tuple(
+            DaySpend(day=date.fromisoformat(row[9]), model=row[10], **figures(row[11:]))
+            for row in rows
+            if row[9] is not None
+        ),
+    )
+
+
+def _cases(select: Select, start: str, limit: int) -> list[CaseIndex]:
+    first = "SELECT DISTINCT case_id FROM {} WHERE case_id >= ? ORDER BY case_id LIMIT ?"
+    tables = ("entries", "keys", "runs")
+    named = {name for one in tables for (name,) in select(first.format(one), (start, limit))}
+    if not (names := sorted(named)[:limit]):
+        return []
+    where, span = "case_id BETWEEN ? AND ?", (names[0], names[-1])
+    ends = select(
+        f"SELECT case_id, seq, hash FROM (SELECT case_id, max(seq) AS seq FROM entries "
+        f"WHERE {where} GROUP BY case_id) AS ends JOIN entries USING (case_id, seq) WHERE {where}",
+        span * 2,
+    )
+    heads = {name: (seq, head) for name, seq, head in ends}
+    keys: dict[str, set[str]] = {name: set() for name in names}
+    for name, key in select(f"SELECT case_id, key FROM keys WHERE {where}", span):
+        keys[name].add(key)
+    runs: dict[str, list[RunSummary]] = {name: [] for name in names}
+    for run in _runs(select, where, span):
+        runs[run.case_id].append(run)
+    return [
+        CaseIndex(name, *heads.get(name, (0, b"")), frozenset(keys[name]), tuple(runs[name]))
+        for name in names
+    ]
+
+
+def run_row(run: RunSummary) -> Row:
+    """Return the columns of `runs` that follow `number`."""
+    return (
+        *(run.run_id, run.case_id, run.agent, run.principal, run.task, str(run.status or "")),
+        *(to_micros(run.started_at), to_micros(run.updated_at), int(run.forgotten), run.words),
+    )
+
+
+def spend_rows(run: RunSummary) -> list[Row]:
+    return [
+        (spend.day.isoformat(), run.agent, spend.model, run.run_id, run.case_id, *counts(spend))
+        for spend in run.spend
+    ]

@@ -1,0 +1,295 @@
+"""What every journal must do. Run each check on empty storage of its own:
+
+    @pytest.mark.parametrize("check", JOURNAL_CHECKS)
+    async def test_my_journal(check, tmp_path):
+        await check(lambda: MyJournal(tmp_path))
+
+The function opens a journal on that storage each time it is called, as another process would.
+"""
+
+import asyncio
+import os
+from collections.abc import Awaitable, Callable, Sequence
+from datetime import UTC, date, datetime
+from functools import wraps
+from typing import Any, TypeAlias
+
+from msgspec.structs import replace
+
+from remit.core.records import Status
+from remit.core.usage import LowerBound
+from remit.ports import (
+    Batch,
+    CaseIndex,
+    Conflict,
+    DaySpend,
+    Entry,
+    Journal,
+    KeyTaken,
+    RunSummary,
+    SpendQuery,
+)
+
+Check: TypeAlias = Callable[[Callable[[], Journal]], Awaitable[None]]
+JOURNAL_CHECKS: list[Check] = []
+
+_ODD = "a\0b\1\1\2 '\"\\u0000 %s ? _ é 😀\u2028\r\n"
+_TIME = datetime(2030, 1, 1, 0, 0, 0, 1, tzinfo=UTC)
+
+
+def _check(body: Callable[[Journal, Journal], Awaitable[None]]) -> Check:
+    @wraps(body)
+    async def check(open_journal: Callable[[], Journal]) -> None:
+        one, other = open_journal(), open_journal()
+        try:
+            await body(one, other)
+        finally:
+            await one.aclose()
+            await other.aclose()
+
+    JOURNAL_CHECKS.append(check)
+    return check
+
+
+def _same(found: object, expected: object) -> None:
+    if found != expected:
+        raise AssertionError(f"Expected {expected!r:.2000}, but the journal gave {found!r:.2000}.")
+
+
+def _entry(case: str, seq: int, body: bytes = b"{}", kind: str = "Told") -> Entry:
+    digest, link, salt = os.urandom(32), os.urandom(32), os.urandom(16)
+    return Entry(case, seq, 2**60 + seq, "run", kind, 1, digest, link, salt, body)
+
+
+def _run(run_id: str, case: str, *spend: DaySpend, **fields: Any) -> RunSummary:
+    fields = {"agent": "agent", "principal": "support", "task": "Refund.", "status": None} | fields
+    fields = {"started_at": _TIME, "updated_at": _TIME} | fields
+    return RunSummary(run_id=run_id, case_id=case, spend=spend, **fields)
+
+
+def _spend(day: int, model: str, cost: int, *, known: bool = True) -> DaySpend:
+    return DaySpend(
+        day=date(2030, 1, day),
+        model=model,
+        model_calls=1,
+        input_tokens=10,
+        output_tokens=2,
+        cached_input_tokens=None,
+        cost_micro_usd=cost if known else None,
+        at_least=LowerBound(10, 2, 0, cost),
+    )
+
+
+async def _add(journal: Journal, case: str, **parts: Any) -> Entry:
+    entry = _entry(case, len(await journal.read(case)) + 1)
+    await journal.append(Batch([entry], **parts))
+    return entry
+
+
+async def _refusals(*appends: Awaitable[None]) -> list[type[BaseException] | None]:
+    results = await asyncio.gather(*appends, return_exceptions=True)
+    return [None if result is None else type(result) for result in results]
+
+
+async def _ids(journal: Journal, **query: Any) -> str:
+    return "".join(run.run_id for run in await journal.runs(**query))
+
+
+@_check
+async def an_empty_journal_has_nothing(one: Journal, _: Journal) -> None:
+    found: Sequence[Sequence[object]] = await asyncio.gather(
+        one.read("a"), one.runs(), one.cases("", 10), one.spend(SpendQuery(by=("day",)))
+    )
+    _same([list(each) for each in found], [[]] * 4)
+    _same(await one.find("key"), None)
+
+
+@_check
+async def entries_come_back_exactly_and_in_order(one: Journal, other: Journal) -> None:
+    bodies = [b"{}", bytes(range(256)), b"", b"x" * 2**21, *[b"[]"] * 8]
+    entries = [_entry("a", seq, body) for seq, body in enumerate(bodies, 1)]
+    await one.append(Batch(entries[:2]))
+    await one.append(Batch(entries[2:], sync=False))
+    await _add(one, "A")
+    _same(list(await other.read("a")), entries)
+    _same(list(await other.read("a", after=9)), entries[9:])
+    _same(list(await other.read("a", after=99)), [])
+
+
+@_check
+async def odd_text_survives(one: Journal, other: Journal) -> None:
+    run = _run(_ODD, _ODD, _spend(1, _ODD, 5), agent=_ODD, principal=_ODD, task=_ODD)
+    entry = await _add(one, _ODD, claims=[_ODD], summary=run)
+    _same(list(await other.read(_ODD)), [entry])
+    _same(await other.find(_ODD), _ODD)
+    _same(list(await other.runs(case_id=_ODD, agent=_ODD, principal=_ODD, text=_ODD)), [run])
+    groups = await other.spend(SpendQuery(by=("model", "run")))
+    _same([each.group for each in groups], [(_ODD, _ODD)])
+    _same(list(await other.spend(SpendQuery(by=("run",), without=frozenset([_ODD])))), [])
+
+
+@_check
+async def a_batch_out_of_sequence_writes_nothing(one: Journal, other: Journal) -> None:
+    first = await _add(one, "a")
+    for entries in ([_entry("a", 1), _entry("a", 2)], [_entry("a", 3)], [_entry("b", 2)]):
+        batch = Batch(entries, claims=["key"], summary=_run("r", "a"), erase=True)
+        _same(await _refusals(other.append(batch)), [Conflict])
+    _same(list(await one.cases("", 9)), [CaseIndex("a", 1, first.hash, frozenset(), ())])
+    _same(list(await one.read("a")), [first])
+
+
+@_check
+async def one_of_several_racing_writers_wins(one: Journal, other: Journal) -> None:
+    for seq in range(1, 11):
+        entries = [_entry("a", seq) for _ in range(6)]
+        racers = zip((one, other) * 3, entries, strict=True)
+        refusals = await _refusals(*(journal.append(Batch([entry])) for journal, entry in racers))
+        _same((refusals.count(None), refusals.count(Conflict)), (1, 5))
+        _same(list(await one.read("a", seq - 1)), [entries[refusals.index(None)]])
+
+
+@_check
+async def a_refused_batch_does_not_harm_those_beside_it(one: Journal, _: Journal) -> None:
+    appends = (one.append(Batch([_entry(str(n), 1 + n % 2)])) for n in range(300))
+    _same(await _refusals(*appends), [None, Conflict] * 150)
+    _same(len(await one.cases("", 1000)), 150)
+
+
+@_check
+async def a_key_belongs_to_one_case_until_it_lets_go(one: Journal, other: Journal) -> None:
+    await _add(one, "a", claims=["key", "key"])
+    await _add(one, "a", claims=["key"])
+    taken = Batch([_entry("b", 1)], claims=["free", "key"], summary=_run("r", "b"))
+    _same(await _refusals(other.append(taken)), [KeyTaken])
+    _same([await one.find("free"), len(await one.read("b")), await _ids(one)], [None, 0, ""])
+    await _add(other, "b", releases=["key", "unheard of"])
+    _same(await other.find("key"), "a")
+    await _add(one, "a", releases=["key"], claims=["key"])
+    _same(await other.find("key"), "a")
+    await _add(one, "a", releases=["key"])
+    await _add(other, "b", claims=["key"])
+    _same(await one.find("key"), "b")
+
+
+@_check
+async def one_of_several_racing_claims_wins(one: Journal, other: Journal) -> None:
+    for race in range(10):
+        keys = [f"{race} x", f"{race} y"]
+        batches = [Batch([_entry(f"{race}.{n}", 1)], claims=keys[:: (-1) ** n]) for n in range(6)]
+        racers = zip((one, other) * 3, batches, strict=True)
+        refusals = await _refusals(*(journal.append(batch) for journal, batch in racers))
+        _same((refusals.count(None), refusals.count(KeyTaken)), (1, 5))
+        _same({await one.find(key) for key in keys}, {f"{race}.{refusals.index(None)}"})
+
+
+@_check
+async def a_run_row_is_updated_and_keeps_its_place(one: Journal, other: Journal) -> None:
+    await _add(one, "a", summary=_run("z", "a", _spend(1, "asked", 1)))
+    await _add(one, "b", summary=(second := _run("y", "b")))
+    spend = (_spend(1, "served", 2), _spend(2, "", 3, known=False), _spend(2, "served", 4))
+    first = _run("z", "a", *spend, status=Status.FAILED, updated_at=_TIME.replace(day=2))
+    await _add(one, "a", summary=first)
+    _same(list(await other.runs()), [second, first])
+
+
+@_check
+async def runs_are_filtered_and_paged(one: Journal, other: Journal) -> None:
+    for run in (
+        _run("1", "a", status=Status.COMPLETED, task="Zur STRASSE, 100%"),
+        _run("2", "a", status=Status.FAILED, agent="coder"),
+        _run("3", "b", principal="finance"),
+        _run("4", "b", status=Status.COMPLETED, agent="coder"),
+    ):
+        await _add(one, run.case_id, summary=run)
+    queries: list[tuple[dict[str, Any], str]] = [
+        ({"statuses": None, "agent": None, "limit": None}, "4321"),
+        ({"statuses": [Status.COMPLETED]}, "41"),
+        ({"statuses": [None, Status.FAILED]}, "32"),
+        ({"statuses": []}, ""),
+        ({"case_id": "a"}, "21"),
+        ({"agent": "coder", "case_id": "b"}, "4"),
+        ({"principal": "finance"}, "3"),
+        ({"text": "straße"}, "1"),
+        ({"text": "%"}, "1"),
+        ({"text": "CODE"}, "42"),
+        ({"limit": 3}, "432"),
+        ({"before": "3", "limit": 1}, "2"),
+        ({"before": "3", "statuses": [Status.COMPLETED]}, "1"),
+        ({"before": "no such run"}, ""),
+    ]
+    for query, expected in queries:
+        _same((query, await _ids(other, **query)), (query, expected))
+
+
+@_check
+async def spend_is_grouped_and_unknown_is_never_zero(one: Journal, other: Journal) -> None:
+    for run in (
+        _run("1", "a", _spend(1, "m", 1), _spend(2, "m", 2**40)),
+        _run("2", "a", _spend(2, "Z", 20, known=False), agent="coder"),
+        _run("3", "b", _spend(2, "m", 300)),
+    ):
+        await _add(one, run.case_id, summary=run)
+    big, day = 2**40, date(2030, 1, 2)
+    queries: list[tuple[SpendQuery, dict[str, int | None]]] = [
+        (SpendQuery(by=("day",)), {"2030-01-01": 1, "2030-01-02": None}),
+        (SpendQuery(by=("model",)), {"Z": None, "m": big + 301}),
+        (SpendQuery(by=("case",), agent="agent"), {"a": big + 1, "b": 300}),
+        (SpendQuery(by=("run",), case_id="a", since=day), {"1": big, "2": None}),
+        (SpendQuery(by=("agent",), until=date(2030, 1, 1)), {"agent": 1}),
+        (SpendQuery(by=("case",), without=frozenset("23")), {"a": big + 1}),
+        (SpendQuery(by=("model", "run"), after=("Z", "2"), limit=1), {"m 1": big + 1}),
+    ]
+    for query, expected in queries:
+        found = [(" ".join(each.group), each.cost_micro_usd) for each in await other.spend(query)]
+        _same((query, found), (query, list(expected.items())))
+    [a, _] = await other.spend(SpendQuery(by=("case",)))
+    _same((a.model_calls, a.input_tokens, a.output_tokens, a.cached_input_tokens), (3, 30, 6, None))
+    _same(a.at_least, LowerBound(30, 6, 0, big + 21))
+
+
+@_check
+async def cases_are_paged_in_order_of_code_point(one: Journal, other: Journal) -> None:
+    expected = []
+    for name in sorted(["b", "B", "a", "a\0", "a b", "é", "😀", "\uffee", "_"]):
+        await _add(one, name, claims=[f"key {name}"], summary=(first := _run(f"1 {name}", name)))
+        last = await _add(one, name, summary=(second := _run(f"2 {name}", name, _spend(1, "m", 1))))
+        expected.append(CaseIndex(name, 2, last.hash, frozenset([f"key {name}"]), (second, first)))
+    _same(list(await other.cases("", 99)), expected)
+    _same(list(await other.cases("a", 3)), expected[2:5])
+    _same(list(await other.cases("a\0", 2)), expected[3:5])
+
+
+@_check
+async def erasing_leaves_headers_tombstones_keys_and_spend(one: Journal, other: Journal) -> None:
+    run, kept = _run("1", "a", _spend(1, "m", 5), task="secret"), _run("2", "b")
+    first = await _add(one, "a", claims=["kept", "dropped"], summary=run)
+    untouched = await _add(one, "b", summary=kept)
+    tombstones = [_entry("a", seq, kind="Forgotten") for seq in (2, 3)]
+    for tombstone in tombstones:
+        await one.append(Batch([tombstone], releases=["dropped"], erase=True))
+    _same(list(await other.read("a")), [replace(first, salt=None, body=None), *tombstones])
+    _same(list(await other.read("b")), [untouched])
+    _same(list(await other.runs()), [kept, run.erased()])
+    _same(await _ids(other, text="secret"), "")
+    _same([await other.find("kept"), await other.find("dropped")], ["a", None])
+
+
+@_check
+async def an_owner_is_live_until_it_is_released(one: Journal, other: Journal) -> None:
+    first, second, third = await asyncio.gather(one.acquire(), one.acquire(), other.acquire())
+    _same(len({first, second, third}), 3)
+    await one.release(first)
+    await one.release(first)
+    for journal in (one, other):
+        seen = await asyncio.gather(*map(journal.presence, (first, second, third, "nobody")))
+        _same([presence == "live" for presence in seen], [False, True, True, False])
+
+
+@_check
+async def closing_frees_its_owners_and_keeps_its_records(one: Journal, other: Journal) -> None:
+    owner, entry = await one.acquire(), await _add(one, "a")
+    await one.aclose()
+    await one.aclose()
+    _same(await other.presence(owner) == "live", False)
+    _same(list(await one.read("a")), [entry])
+    _same(await other.presence(await one.acquire()), "live")
