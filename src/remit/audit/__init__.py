@@ -1,0 +1,27 @@
+"""Reading, checking and erasing a journal. None of it needs a runtime or an agent."""
+
+from remit.audit.cases import load_case
+from remit.audit.erasure import forget
+from remit.audit.exports import export, verify_export
+from remit.audit.findings import Fault, Verification
+from remit.audit.head import Head, heads, load_heads
+from remit.audit.listing import runs, usage
+from remit.audit.verification import verify
+from remit.core.summaries import GroupSpend, RunSummary
+
+__all__ = [
+    "Fault",
+    "GroupSpend",
+    "Head",
+    "RunSummary",
+    "Verification",
+    "export",
+    "forget",
+    "heads",
+    "load_case",
+    "load_heads",
+    "runs",
+    "usage",
+    "verify",
+    "verify_export",
+]

@@ -1,0 +1,63 @@
+"""Erasing a settled case's content."""
+
+import os
+from contextlib import suppress
+
+from remit.audit.cases import fold, no_such_case
+from remit.audit.head import Head
+from remit.audit.verification import derive
+from remit.core import chain
+from remit.core.errors import UsageError
+from remit.core.fold import CaseState
+from remit.core.records import Forgotten
+from remit.core.summaries import key
+from remit.engine.services import check_name
+from remit.ports import Batch, Conflict, Journal
+from remit.ports.clock import SystemClock
+
+
+async def forget(journal: Journal, case: str, *, by: str) -> Head:
+    """Erase what a case's records say, close it to writes, and return its tombstone's head.
+
+    Ids, times, kinds, agents' names, statuses, spend and `once` keys stay. It is safe to repeat.
+    """
+    check_name("by=, the name of whoever asks,", by)
+    while True:
+        if not (entries := await journal.read(case)):
+            raise no_such_case(case)
+        _check_settled(fold(entries))
+        keys, _ = derive(entries)
+        # A conversation's name is the host's text. Every other key is a digest or one of our ids.
+        named = {one for one in keys if one.startswith(key("session", ""))}
+        tombstone = chain.seal(
+            Forgotten(by.strip(), tuple(sorted(keys - named))),
+            case,
+            len(entries) + 1,
+            chain.to_micros(SystemClock().now()),
+            "",
+            entries[-1].hash,
+            os.urandom(chain.SALT_BYTES),
+        )
+        with suppress(Conflict):
+            await journal.append(Batch([tombstone], releases=sorted(named), erase=True))
+            return Head(case, tombstone.seq, tombstone.hash.hex())
+
+
+def _check_settled(case: CaseState) -> None:
+    refusal = f'The case "{case.case_id}" cannot be forgotten yet:'
+    for run in case.runs.values():
+        if run.stopped is None:
+            raise UsageError(
+                f"{refusal} the run {run.run_id} is live, or lost its process. Wait for it, or "
+                "resume or cancel it."
+            )
+    if case.writing and case.writing.intent:
+        raise UsageError(
+            f"{refusal} nobody knows whether {case.writing.intent.effect_id} happened. Settle it "
+            "with `remit resolve`."
+        )
+    for run in case.runs.values():
+        if run.stopped and run.stopped.status.waiting and not run.stopped.cancelled:
+            raise UsageError(
+                f"{refusal} the run {run.run_id} waits ({run.stopped.status}). Resume or cancel it."
+            )

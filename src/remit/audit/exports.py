@@ -1,0 +1,155 @@
+"""A journal as JSON Lines that verify offline. docs/format.md describes them."""
+
+import asyncio
+import json
+import os
+from collections.abc import AsyncIterator, Iterable, Iterator
+from contextlib import closing, suppress
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+from msgspec.structs import asdict
+
+from remit.audit.cases import contents, no_such_case
+from remit.audit.findings import Fault, Findings, Verification
+from remit.audit.head import Head
+from remit.audit.lines import Hash, Line, lines
+from remit.core import values
+from remit.core.chain import Damaged
+from remit.core.errors import UsageError
+from remit.ports import Entry, Journal
+
+FORMAT = "remit.export/1"
+_compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+
+
+class _Record(Struct, forbid_unknown_fields=True):
+    case: str
+    seq: int
+    at: int
+    run: str
+    kind: str
+    format: int
+    body: dict[str, Any] | str | None
+    salt: Annotated[str, Meta(pattern=r"\A([0-9a-fA-F]{2})*\Z")] | None
+    digest: Hash
+    hash: Hash
+
+
+class _End(Struct, forbid_unknown_fields=True):
+    cases: int
+    records: int
+
+
+async def export(journal: Journal, *, case: str | None = None) -> AsyncIterator[bytes]:
+    """Yield the lines of an export of every case, or of one, each with its line feed.
+
+    It copies what is stored, sound or not. `verify_export` judges the result.
+    """
+    if case is not None and not await journal.read(case):
+        raise no_such_case(case)
+    yield _line({"format": FORMAT})
+    cases = records = 0
+    async for _, entries in contents(journal, case):
+        cases, records = cases + bool(entries), records + len(entries)
+        for entry in entries:
+            try:
+                line = _line(asdict(_record_of(entry)))
+            except (AttributeError, TypeError, UnicodeError):
+                raise Damaged(entry.case_id, entry.seq, "has a field of the wrong type") from None
+            yield line
+    yield _line(asdict(_End(cases, records)))
+
+
+def _line(data: dict[str, Any]) -> bytes:
+    return f"{_compact(data)}\n".encode()
+
+
+def _record_of(entry: Entry) -> _Record:
+    header = (entry.case_id, entry.seq, entry.at, entry.run_id, entry.kind, entry.format)
+    body = None if entry.body is None else _readable(entry.body.decode())
+    salt = None if entry.salt is None else entry.salt.hex()
+    return _Record(*header, body, salt, entry.digest.hex(), entry.hash.hex())
+
+
+def _readable(body: str) -> dict[str, Any] | str:
+    """Return the body as an object if writing that again gives the same bytes, or else as text."""
+    with suppress(ValueError):
+        # In its line it lies one level deeper, and that too must be within the limit.
+        [data] = values.parse(f"[{body}]")
+        if isinstance(data, dict) and _compact(data) == body:
+            return data
+    return body
+
+
+def _entry_of(record: _Record) -> Entry:
+    text = _compact(record.body) if isinstance(record.body, dict) else record.body
+    return Entry(
+        *(record.case, record.seq, record.at, record.run, record.kind, record.format),
+        bytes.fromhex(record.digest),
+        bytes.fromhex(record.hash),
+        None if record.salt is None else bytes.fromhex(record.salt),
+        None if text is None else text.encode(errors="replace"),
+    )
+
+
+async def verify_export(
+    path: str | os.PathLike[str], *, heads: Iterable[Head] = ()
+) -> Verification:
+    """Check an export's chains, and that it is whole. Raises `UsageError` for any other file."""
+    return await asyncio.to_thread(_verify, path, Findings(heads))
+
+
+def _verify(path: str | os.PathLike[str], findings: Findings) -> Verification:
+    with closing(lines(path)) as source:
+        _check_format(path, next(source, None))
+        try:
+            _check_cases(path, source, findings)
+        except UsageError as error:
+            findings.add(Fault(None, None, str(error)))
+    return findings.result()
+
+
+def _check_format(path: str | os.PathLike[str], first: Line | None) -> None:
+    header = first.parse() if first else None
+    name = header.get("format") if isinstance(header, dict) else None
+    if name != FORMAT:
+        if isinstance(name, str) and name.startswith("remit.export/"):
+            raise UsageError(f"{path} was exported by a newer release of Remit. Upgrade Remit.")
+        raise UsageError(
+            f'{path} is not an export: its first line must be {{"format":"{FORMAT}"}}.'
+        )
+
+
+def _check_cases(path: str | os.PathLike[str], source: Iterator[Line], findings: Findings) -> None:
+    entries: list[Entry] = []
+    for line in source:
+        try:
+            data = line.parse()
+        except UsageError:
+            if line.whole:
+                raise
+            break
+        last = isinstance(data, dict) and "records" in data
+        entry = None if last else _entry_of(line.convert(data, _Record, "a record"))
+        if entries and (entry is None or entry.case_id != entries[0].case_id):
+            findings.check(entries[0].case_id, entries)
+            if entry and entry.case_id < entries[0].case_id:
+                raise UsageError(f"{line.place}: the cases are not in order")
+            entries = []
+        if entry is None:
+            return _check_end(line, line.convert(data, _End, "the end"), source, findings)
+        entries.append(entry)
+    if entries:
+        findings.check(entries[0].case_id, entries)
+    raise UsageError(f"{path} was cut off: the line that ends an export is missing")
+
+
+def _check_end(line: Line, end: _End, source: Iterator[Line], findings: Findings) -> None:
+    if end != _End(findings.cases, findings.records):
+        raise UsageError(
+            f"{line.place}: {end.records} records of {end.cases} cases were exported, but the file "
+            f"has {findings.records} of {findings.cases}"
+        )
+    if extra := next(source, None):
+        raise UsageError(f"{extra.place}: this line comes after the end of the export")

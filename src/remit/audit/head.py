@@ -1,0 +1,46 @@
+"""Where cases ended at some time. Kept elsewhere, heads show what a chain alone cannot."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta, Struct
+
+from remit.audit.cases import indexes, no_such_case
+from remit.audit.lines import Hash, lines
+from remit.core.errors import UsageError
+from remit.ports import Journal
+
+
+class Head(Struct, frozen=True, gc=False, rename={"case_id": "case"}):
+    """A case's last record. `str(head)` is its line in a file of heads."""
+
+    case_id: str
+    seq: Annotated[int, Meta(ge=1)]
+    hash: Hash
+
+    def __str__(self) -> str:
+        return msgspec.json.encode(self).decode()
+
+
+async def heads(journal: Journal, *, case: str | None = None) -> AsyncIterator[Head]:
+    """Yield the head of every case in order of id, or of one. It does not check their chains."""
+    found = False
+    async for index in indexes(journal, case):
+        if index.seq:
+            found = True
+            yield Head(index.case_id, index.seq, index.hash.hex())
+    if case is not None and not found:
+        raise no_such_case(case)
+
+
+async def load_heads(path: str | os.PathLike[str]) -> list[Head]:
+    """Read a file with a head on each line. It may hold several for one case, in any order."""
+    found = await asyncio.to_thread(
+        lambda: [line.convert(line.parse(), Head, "a head") for line in lines(path)]
+    )
+    if not found:
+        raise UsageError(f"{path} holds no heads, so it would prove nothing.")
+    return found

@@ -1,0 +1,139 @@
+"""Runs and what they spent, from the journal's run rows."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterable, Sequence
+from contextlib import suppress
+from datetime import date, datetime
+from typing import get_args
+
+from msgspec.structs import replace
+
+from remit.audit.cases import load_case
+from remit.core.chain import Damaged
+from remit.core.errors import UsageError, suggest
+from remit.core.records import Status
+from remit.core.summaries import (
+    Grouping,
+    GroupSpend,
+    RunSummary,
+    SpendQuery,
+    add_up,
+    counts,
+    figures,
+    group_spend,
+    summary_of,
+)
+from remit.ports import Journal
+
+MAX_RUNS = 10_000
+PAGE_GROUPS = 10_000
+TOGETHER_CASES = 16
+
+
+async def runs(
+    journal: Journal,
+    *,
+    status: str | Iterable[str | None] | None = None,
+    agent: str | None = None,
+    case: str | None = None,
+    principal: str | None = None,
+    text: str | None = None,
+    before: str | None = None,
+    limit: int = 50,
+) -> list[RunSummary]:
+    """Return one page of runs, the latest to start first.
+
+    Args:
+        status: One or several. Among several, `None` stands for runs that have not stopped.
+        text: A part, in any letter case, of the run's id, case, agent, principal, or of the first
+            200 characters of its task.
+        before: The id of the last run of the page before.
+    """
+    if not 1 <= limit <= MAX_RUNS:
+        raise UsageError(f"A page holds 1 to {MAX_RUNS} runs, not {limit}.")
+    statuses = None
+    if status is not None:
+        statuses = {
+            None if one is None else Status(_among("status", one, list(Status)))
+            for one in ([status] if isinstance(status, str) else status)
+        }
+    rows = await journal.runs(
+        statuses=statuses,
+        agent=agent,
+        case_id=case,
+        principal=principal,
+        text=text and text.strip(),
+        before=before,
+        limit=limit,
+    )
+    return await _current(journal, rows, Damaged)  # One damaged case must not hide the others.
+
+
+async def usage(
+    journal: Journal,
+    by: Grouping | Sequence[Grouping] = "day",
+    *,
+    since: date | None = None,
+    until: date | None = None,
+    agent: str | None = None,
+    case: str | None = None,
+) -> AsyncIterator[GroupSpend]:
+    """Yield what was spent, in order of group. Runs that have not stopped count too.
+
+    Args:
+        by: One or more of "run", "case", "agent", "model" and "day".
+        since: The first UTC day that counts.
+        until: The last.
+    """
+    groupings = (by,) if isinstance(by, str) else tuple(by)
+    for one in groupings or ("",):
+        _among("grouping", one, get_args(Grouping))
+    if isinstance(since, datetime) or isinstance(until, datetime):
+        raise UsageError("Spend is kept by UTC day, so since= and until= take a date, not a time.")
+    query = SpendQuery(
+        by=groupings, since=since or date.min, until=until or date.max, agent=agent, case_id=case
+    )
+    going = await _current(journal, await journal.runs(statuses=[None], agent=agent, case_id=case))
+    folded = group_spend(going, query)[::-1]
+    query = replace(query, without=frozenset(run.run_id for run in going), limit=PAGE_GROUPS)
+    while True:
+        for stored in (page := await journal.spend(query)):
+            while folded and folded[-1].group < stored.group:
+                yield folded.pop()
+            if folded and folded[-1].group == stored.group:
+                both = add_up([counts(stored), counts(folded.pop())])
+                yield GroupSpend(group=stored.group, **figures(both))
+            else:
+                yield stored
+        if len(page) < PAGE_GROUPS:
+            break
+        query = replace(query, after=page[-1].group)
+    while folded:
+        yield folded.pop()
+
+
+def _among(what: str, name: str, known: Sequence[str]) -> str:
+    if name not in known:
+        raise UsageError(
+            f'There is no {what} "{name}"{suggest(name, known)}. Use one of {", ".join(known)}.'
+        )
+    return name
+
+
+async def _current(
+    journal: Journal, rows: Sequence[RunSummary], *tolerated: type[Exception]
+) -> list[RunSummary]:
+    """A row is written only when its run starts or stops, so fold the runs that have not."""
+    fresh = {row.run_id: row for row in rows}
+
+    async def refresh(case_id: str) -> None:
+        with suppress(*tolerated):
+            for run in (await load_case(journal, case_id)).runs.values():
+                if run.run_id in fresh:
+                    status = run.stopped.status if run.stopped else None
+                    fresh[run.run_id] = summary_of(run, status, run.updated_at)
+
+    stale = list({row.case_id for row in rows if row.status is None})
+    for first in range(0, len(stale), TOGETHER_CASES):
+        await asyncio.gather(*map(refresh, stale[first : first + TOGETHER_CASES]))
+    return list(fresh.values())
