@@ -15,6 +15,7 @@ from remit.ports import EffectPort, NotFound, Performed
 
 OUTPUT_CHARACTERS = 10_000
 MESSAGE_CHARACTERS = 4_000
+SUBJECT_CHARACTERS = 72
 
 
 class Actions:
@@ -227,7 +228,15 @@ def _message(ctx: Context[Any], branch: Branch, given: str) -> str:
         message = (
             trees.message(branch.git, branch.tip.commit).rsplit("\n\nRemit-Effect: ", 1)[0].strip()
         )
-    return f"{message or f'Make the change for {ctx.case_id}'}\n\n{_mark(ctx)}"
+    return f"{message or _subject(ctx)}\n\n{_mark(ctx)}"
+
+
+def _subject(ctx: Context[Any]) -> str:
+    """Return the beginning of the task, as a commit's first line."""
+    line = " ".join(ctx.task.strip()[:1000].partition("\n")[0].split())
+    if len(line) > SUBJECT_CHARACTERS:
+        line = f"{line[: SUBJECT_CHARACTERS - 2].rsplit(' ', 1)[0][: SUBJECT_CHARACTERS - 3]}..."
+    return text.visible(line.encode()) or f"Make the change for {ctx.case_id}"
 
 
 def _merged(branch: Branch) -> str:

@@ -7,15 +7,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from remit import Agent, Limits, Metered, RemitError, UsageError
-from remit.core.messages import Effort
 from remit.kits.software_change import trees
 from remit.kits.software_change.actions import Actions
 from remit.kits.software_change.branch import Branch, head
 from remit.kits.software_change.git import Git, locate
 from remit.kits.software_change.paths import TESTS, Globs
-from remit.kits.software_change.rulebook import RULEBOOK
+from remit.kits.software_change.rulebook import RULEBOOK, SELF_APPROVED
 from remit.kits.software_change.runner import SandboxRunner, TestRunner, scratch_job
-from remit.ports import Proposer, Provider
+from remit.ports import Effort, Proposer, Provider
 from remit.sandboxes.process import to_the_end
 
 INSTRUCTIONS = """\
@@ -39,6 +38,7 @@ def software_change(
     limits: Limits | None = None,
     instructions: str = "",
     reasoning: Effort | None = None,
+    self_approval: bool = False,
 ) -> Agent[str]:
     """Return an agent that makes one change for each case. Run it with `inputs=` of kind and risk.
 
@@ -48,6 +48,7 @@ def software_change(
         tests: Which files are tests, as .gitignore patterns relative to the workspace.
         runner: What runs the tests. The default confines them with bubblewrap.
         instructions: Added to the kit's own.
+        self_approval: Whether the principal may approve the merge, as at their own terminal.
     """
     place, command = Path(workspace).absolute(), _line(test_command)
     actions = Actions(place, command, Globs(tests), runner or SandboxRunner())
@@ -57,7 +58,7 @@ def software_change(
         proposer=proposer,
         instructions=f"{INSTRUCTIONS}\n\nThe test command is: {command}\n\n{instructions}".strip(),
         tools=actions.tools(),
-        rules=RULEBOOK,
+        rules=SELF_APPROVED if self_approval else RULEBOOK,
         revisions=actions.revisions,
         limits=limits,
         reasoning=reasoning,

@@ -1,5 +1,7 @@
 """What a change must show before it may merge."""
 
+from msgspec.structs import replace
+
 from remit import Rule, Rulebook
 from remit.rules import Kind, all_of, ever, fresh, given, performed, result, revision
 
@@ -49,15 +51,14 @@ RULEBOOK = Rulebook(
                 _REPRODUCED,
                 _NOT_REJECTED,
                 _REVIEWED,
-                # Always true. Reading the commit is what binds an approval to it.
-                revision("commit").ne(""),
             ),
             needs="repository.merge",
+            binds=["commit"],
         ),
     },
     evidence={
-        "tests_pass": Kind(subject="tree", conflicts="unknown"),
-        "reproduced": Kind(subject="unedited", conflicts="unknown"),
+        "tests_pass": Kind(subject="tree", conflicts="unknown", keeps=["confinement"]),
+        "reproduced": Kind(subject="unedited", conflicts="unknown", keeps=["confinement"]),
         "review": Kind(subject="tree", conflicts="latest", independent=True),
     },
     outcomes={
@@ -67,3 +68,7 @@ RULEBOOK = Rulebook(
     },
     inputs={"kind": KINDS, "risk": RISKS},
 )
+
+_OWN_MERGE = {"repository.merge": replace(RULEBOOK.rule("repository.merge"), self_approval=True)}
+SELF_APPROVED = replace(RULEBOOK, rules={**RULEBOOK.rules, **_OWN_MERGE})
+"""The same, but the principal may approve the merge. A review must still be someone else's."""

@@ -1,0 +1,1 @@
+"""Programs that run agents for people and for other programs."""

@@ -1,0 +1,53 @@
+"""The `remit` command. It loads no more than click until it knows which subcommand to run."""
+
+import signal
+import sys
+from collections.abc import Sequence
+from itertools import takewhile
+from typing import NoReturn
+
+import click
+
+from remit.hosts.cli.commands import remit
+from remit.hosts.cli.reply import CANCELLED, FAILED, MISUSED, Reply, deliver
+
+
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    """Run one command, and exit with its code."""
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        reply = _run(words)
+    except KeyboardInterrupt:
+        reply = _interrupted()
+    # An error may come before the options are parsed, and must still be JSON.
+    as_json = "--json" in takewhile(lambda word: word != "--", words)
+    sys.exit(deliver(reply, as_json=as_json) if isinstance(reply, Reply) else reply)
+
+
+def _run(words: list[str]) -> Reply | int:
+    try:
+        reply: Reply | int = remit.main(words or ["--help"], "remit", standalone_mode=False)
+        return reply
+    except click.Abort:
+        return _interrupted()
+    except click.UsageError as error:
+        place = error.ctx.command_path if error.ctx else "remit"
+        return Reply.failure(MISUSED, "usage", f"{error.format_message()} See: {place} --help")
+    except Exception as error:
+        from remit import JournalError, RemitError, UsageError
+
+        if isinstance(error, UsageError):
+            return Reply.failure(MISUSED, "usage", str(error))
+        if isinstance(error, JournalError):
+            return Reply.failure(FAILED, "journal", str(error))
+        if isinstance(error, RemitError | OSError):
+            return Reply.failure(FAILED, "system", str(error))
+        import traceback
+
+        trace = "".join(traceback.format_exception(error))
+        return Reply.failure(FAILED, "internal", f"Remit has a fault. Please report it.\n{trace}")
+
+
+def _interrupted() -> Reply:
+    return Reply.failure(CANCELLED, "interrupted", "Interrupted.")

@@ -1,0 +1,57 @@
+"""The subcommands. To add one, add a line here and a module of its name that defines `command`."""
+
+from importlib import import_module
+from types import ModuleType
+
+import click
+
+COMMANDS = {
+    "demo": "Watch a scripted agent fix a bug. Needs no key or network.",
+    "change": "Have an agent make one change to a git repository.",
+    "pending": "Show the requests that wait for approval.",
+    "approve": "Approve one exact request.",
+    "deny": "Deny a request, or take back an unused approval.",
+    "review": "Read a change that waits for review, or give a verdict.",
+    "resolve": "Say whether a write that is in doubt happened.",
+    "resume": "Go on with a run.",
+    "cancel": "Cancel a run that waits, or has lost its process.",
+    "show": "Show who asked, what was admitted and why, and the cost.",
+    "runs": "List runs, the latest first.",
+    "usage": "Total the tokens and cost by run, case, agent, model or day.",
+    "verify": "Check that a journal or an export is as it was written.",
+    "heads": "Print where each case ends, to keep elsewhere for verify.",
+    "export": "Write the journal as JSON Lines that verify offline.",
+    "forget": "Erase the content of a settled case, for good.",
+}
+
+
+def load(name: str) -> ModuleType:
+    return import_module(f"{__name__}.{name}")
+
+
+class _Lazy(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name in COMMANDS:
+            command: click.Command = load(cmd_name).command
+            return command
+        if ctx.resilient_parsing:
+            return None
+        from remit.core.errors import suggest
+
+        raise click.UsageError(f'There is no command "{cmd_name}"{suggest(cmd_name, COMMANDS)}.')
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+
+@click.group(cls=_Lazy, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="remit", message="remit %(version)s")
+def remit() -> None:
+    """Run agents that take real actions: checked, approved, performed at most once, and recorded.
+
+    Every command takes --journal and --json. To see it work, run: remit demo
+    """

@@ -1,0 +1,163 @@
+"""`remit change`: the software-change kit."""
+
+import os
+from pathlib import Path
+from typing import Any, get_args
+
+import click
+import msgspec
+from msgspec import Struct
+
+from remit import Agent, Limits, Report, UsageError
+from remit.hosts.cli import following, options, stops
+from remit.hosts.cli.invocation import Invocation, subcommand
+from remit.hosts.cli.reply import Reply
+from remit.hosts.cli.settings import Settings
+from remit.journals import MEMORY
+from remit.kits import software_change as kit
+from remit.kits.software_change import toolchains
+from remit.ports import Effort, Provider
+from remit.sandboxes import CommandLimits, Unconfined
+
+TEST_SECONDS = 600
+
+
+class Arguments(Struct, frozen=True, kw_only=True):
+    workspace: str
+    test_cmd: str
+    tests: tuple[str, ...] = ()
+    unconfined: bool = False
+    readable: tuple[str, ...] = ()
+    env: tuple[str, ...] = ()
+    network: bool = False
+    test_seconds: int = TEST_SECONDS
+    reasoning: Effort | None = None
+    toolchain: dict[str, str] = msgspec.field(default_factory=toolchains.variables)
+    """The variables that led to the test command's programs when the run started."""
+
+
+def new_case() -> str:
+    return f"change-{os.urandom(4).hex()}"
+
+
+@subcommand
+@click.argument("intent")
+@click.option(
+    "--workspace", metavar="DIR", default=".", help="The repository, or a folder in it (.)."
+)
+@click.option(
+    "--test-cmd",
+    metavar="CMD",
+    required=True,
+    help="A shell line that exits with 0 if the tests pass.",
+)
+@click.option(
+    "--kind",
+    type=click.Choice(kit.KINDS, case_sensitive=False),
+    default="feature",
+    help="A bugfix needs a test that failed before it (feature).",
+)
+@click.option(
+    "--risk",
+    type=click.Choice(kit.RISKS, case_sensitive=False),
+    default="low",
+    help="High risk needs someone else's review (low).",
+)
+@click.option(
+    "--tests",
+    metavar="GLOB",
+    multiple=True,
+    help="Which files are tests, in place of the usual patterns. Repeatable.",
+)
+@click.option(
+    "--readable",
+    metavar="PATH",
+    multiple=True,
+    help="Let the tests read an untracked path, such as a generated _version.py. Repeatable.",
+)
+@click.option(
+    "--env",
+    metavar="NAME[=VALUE]",
+    multiple=True,
+    help="Give the tests a variable. A bare NAME passes yours on without storing it. Repeatable.",
+)
+@click.option("--network", is_flag=True, help="Let the tests use the network.")
+@click.option(
+    "--unconfined", is_flag=True, help="Run the tests with no sandbox, and all your access."
+)
+@click.option(
+    "--test-seconds",
+    metavar="N",
+    type=int,
+    default=TEST_SECONDS,
+    help=f"How long the tests may take ({TEST_SECONDS}).",
+)
+@options.by("Who the agent works for")
+@click.option(
+    "--reasoning",
+    metavar="EFFORT",
+    type=click.Choice(get_args(Effort)),
+    help=f"One of {', '.join(get_args(Effort))}.",
+)
+@options.settings
+async def command(
+    cli: Invocation, intent: str, workspace: str, kind: str, risk: str, by: str, **flags: Any
+) -> Reply:
+    """The agent works on a branch of its own, and your checkout is untouched until the merge. That
+    needs passing tests on the exact tree, and your approval. It needs --model.
+
+    \b
+      remit change "Fix the leap year bug" --kind bugfix \\
+        --test-cmd "pytest -q" --model anthropic:MODEL
+    """
+    if flags["model"] is None:
+        raise UsageError("Name a model, as in --model anthropic:MODEL or --model ollama:MODEL.")
+    if cli.location.name == MEMORY:
+        raise UsageError("A change waits for approval, so its journal cannot be in memory.")
+    own = {name: flags.pop(name) for name in Arguments.__struct_fields__ if name in flags}
+    arguments = Arguments(workspace=str(Path(workspace).absolute()), **own)
+    settings, provider = Settings("change", msgspec.to_builtins(arguments)).changed(**flags)
+    inputs = {"kind": kind, "risk": risk}
+    run = await following.start(
+        cli, settings, provider, intent, case=new_case(), principal=by, inputs=inputs
+    )
+    return stops.ending(cli, run)
+
+
+async def build(settings: Settings, provider: Provider, case: str) -> Agent[str]:
+    given = msgspec.convert(settings.arguments, Arguments)
+    for name in toolchains.variables():
+        del os.environ[name]
+    os.environ |= given.toolchain
+    runner = kit.SandboxRunner(
+        Unconfined() if given.unconfined else None,
+        readable=given.readable,
+        env=dict(map(_variable, given.env)),
+        network=given.network,
+        limits=CommandLimits(seconds=given.test_seconds, output_bytes=8000),
+    )
+    await kit.preflight(given.workspace, given.test_cmd, runner=runner, case=case)
+    return kit.software_change(
+        given.workspace,
+        given.test_cmd,
+        model=provider,
+        tests=given.tests or kit.TESTS,
+        runner=runner,
+        limits=Limits(
+            tool_seconds=given.test_seconds + 300, seconds=max(3600, 6 * given.test_seconds)
+        ),
+        reasoning=given.reasoning,
+        self_approval=True,
+    )
+
+
+async def diff(settings: Settings, run: Report) -> str:
+    """Return what a reviewer reads."""
+    return await kit.diff(settings.arguments["workspace"], run.revisions)
+
+
+def _variable(given: str) -> tuple[str, str]:
+    name, equals, value = given.partition("=")
+    if not (equals or name in os.environ):
+        raise UsageError(f"--env passes {name} to the tests, but it is not set. Set it.")
+    return name, value if equals else os.environ[name]

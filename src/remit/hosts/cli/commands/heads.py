@@ -1,0 +1,21 @@
+"""`remit heads`."""
+
+import json
+
+import click
+import msgspec
+
+from remit import audit
+from remit.hosts.cli.invocation import Invocation, subcommand
+from remit.hosts.cli.reply import Reply
+
+
+@subcommand
+@click.option("--case", metavar="CASE", help="Only this case's.")
+async def command(cli: Invocation, case: str | None) -> Reply:
+    """Keep the lines where whoever can write the journal cannot change them. Then
+    `remit verify --heads FILE` notices records that were cut off or rewritten.
+    """
+    async with cli.journal() as journal:
+        heads = [msgspec.to_builtins(head) async for head in audit.heads(journal, case=case)]
+    return Reply({"heads": heads}, [[json.dumps(head)] for head in heads])

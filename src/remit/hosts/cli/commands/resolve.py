@@ -1,0 +1,49 @@
+"""`remit resolve`."""
+
+import click
+
+from remit import Status, UsageError
+from remit.core import values
+from remit.hosts.cli import options, stops, views
+from remit.hosts.cli.channel import Line
+from remit.hosts.cli.invocation import Invocation, subcommand
+from remit.hosts.cli.reply import Reply
+
+
+@subcommand
+@click.argument("effect_id", metavar="EFFECT")
+@click.option("--performed", is_flag=True, help="It happened.")
+@click.option("--not-performed", is_flag=True, help="It surely did not, and cannot any more.")
+@click.option("--result", metavar="JSON", help="What it returned, for the model to see.")
+@options.by("Who found out")
+@options.reason("How you know.")
+async def command(
+    cli: Invocation,
+    effect_id: str,
+    performed: bool,
+    not_performed: bool,
+    result: str | None,
+    by: str,
+    reason: str,
+) -> Reply:
+    """Find out from the system that it acted on. Until you say, its case takes no other write."""
+    if performed == not_performed:
+        raise UsageError("Say one of --performed and --not-performed.")
+    if result is not None and not performed:
+        raise UsageError("What was not performed has no --result.")
+    try:
+        returned = None if result is None else values.parse(result)
+    except ValueError as error:
+        raise UsageError(f"--result must be JSON, with text in double quotes: {error}") from None
+    async with cli.runtime() as runtime:
+        rows = await runtime.journal.runs(statuses=[Status.IN_DOUBT])
+        runs = [await runtime.show(row.run_id) for row in rows]
+        effect = await runtime.resolve(
+            effect_id, performed=performed, by=by, reason=reason, result=returned
+        )
+    held = [run for run in runs if run.in_doubt and run.in_doubt.id == effect_id]
+    what = f"{effect.action} {views.exact(effect.arguments)}"
+    lines: list[Line] = [[f"Recorded that {what} {'happened' if performed else 'did not happen'}."]]
+    lines += [line for run in held for line in stops.elsewhere(run)]
+    steps = [step for run in held for step in stops.resume(cli, run, "Go on")]
+    return Reply({"effect": effect}, lines, (), steps)

@@ -1,0 +1,24 @@
+"""`remit resume`."""
+
+from typing import Any
+
+import click
+
+from remit import Status
+from remit.hosts.cli import following, options, stops
+from remit.hosts.cli.invocation import Invocation, subcommand
+from remit.hosts.cli.reply import Reply
+
+
+@subcommand
+@click.argument("run_id", metavar="RUN")
+@options.settings
+async def command(cli: Invocation, run_id: str, **flags: Any) -> Reply:
+    """It is always safe: a run that completed gives its answer again, and one that still waits is
+    left as it is. The run's settings are stored, and an option here replaces one of them.
+    """
+    async with cli.runtime() as runtime:
+        run = await runtime.show(run_id)
+    if run.status is not Status.COMPLETED:
+        run = await following.resume(cli, run, flags)
+    return stops.ending(cli, run)

@@ -1,0 +1,98 @@
+"""`remit review`."""
+
+from typing import Any
+
+import click
+
+from remit import Report, UsageError
+from remit.core.facts import same_person
+from remit.hosts.cli import commands, options, stops, views
+from remit.hosts.cli.channel import Line
+from remit.hosts.cli.invocation import Invocation, subcommand
+from remit.hosts.cli.reply import Reply
+from remit.hosts.cli.settings import Settings
+
+
+@subcommand
+@click.argument("run_id", metavar="RUN")
+@click.option("--approve", is_flag=True, help="Record a verdict in favour.")
+@click.option(
+    "--reject", is_flag=True, help="Record one against. It stands until a review approves."
+)
+@click.option("--revision", metavar="REV", help="What you read (where the run last stopped).")
+@click.option(
+    "--kind", metavar="KIND", help="The kind of evidence (what the run awaits, or review)."
+)
+@options.by("Who reviews")
+@options.reason("Your comments. The model is told.")
+async def command(
+    cli: Invocation,
+    run_id: str,
+    approve: bool,
+    reject: bool,
+    revision: str | None,
+    kind: str | None,
+    by: str,
+    reason: str,
+) -> Reply:
+    """With no verdict, it shows the change and its evidence, and prints the commands that give a
+    verdict on exactly that. A review in favour must come from someone other than the principal.
+    """
+    if (approve and reject) or ((reason or revision) and not (approve or reject)):
+        raise UsageError("Give one verdict: --approve or --reject.")
+    async with cli.runtime() as runtime:
+        run = await runtime.show(run_id)
+        kind = kind or next(iter(run.awaits), "review")
+        if not (approve or reject):
+            return await _read(cli, run, kind, by)
+        if revision not in (None, *run.revisions.values()):
+            raise UsageError(
+                f"The run is not at {revision}, so it has changed since you read it, or that is "
+                "mistyped. Leave out the verdict to read it as it is now."
+            )
+        evidence = await runtime.submit(
+            run.case_id,
+            kind,
+            approve,
+            by=by,
+            note=reason,
+            revision=revision or _revision(run, kind),
+        )
+    lines = [*views.evidence("recorded", [evidence]), *stops.elsewhere(run)]
+    return Reply({"evidence": evidence}, lines, (), stops.resume(cli, run, "Go on"))
+
+
+def _revision(run: Report, kind: str) -> str | None:
+    return run.revisions.get("tree") if kind == "review" else None
+
+
+async def _read(cli: Invocation, run: Report, kind: str, by: str) -> Reply:
+    settings, at = Settings.of(run), set(run.revisions.values())
+    show: Any = getattr(commands.load(settings.command), "diff", None) if settings else None
+    diff = await show(settings, run) if show else None
+    evidence = [one for effect in run.effects for one in effect.evidence if one.revision in at]
+    lines: list[Line] = [
+        [(f"{run.run_id}, on case {run.case_id}", "bold")],
+        views.field("asked by", run.principal or "no principal"),
+        *views.prose("task", run.task),
+        *views.evidence("evidence", evidence),
+    ]
+    if diff is None:
+        lines += [views.field(name, revision) for name, revision in run.revisions.items()]
+        lines += [[], *stops.standing(run)]
+    else:
+        lines += [[], *views.quoted(diff, diff=True)]
+
+    words = [run.run_id, *(["--kind", kind] if kind != "review" else [])]
+    words += ["--revision", revision] if (revision := _revision(run, kind)) else []
+    if same_person(by, run.principal) and kind == "review":
+        favour, name = f"Someone other than {by} can approve it, under their own name", "REVIEWER"
+    else:
+        favour, name = "Approve it", by
+    steps = [
+        cli.step(favour, "review", *words, "--approve", "--by", name),
+        cli.step(
+            "Or reject it (--reason tells the model why)", "review", *words, "--reject", "--by", by
+        ),
+    ]
+    return Reply({"run": run, "diff": diff}, lines, (), steps)

@@ -1,0 +1,49 @@
+"""`remit show`."""
+
+from collections.abc import Iterator
+
+import click
+
+from remit import Report
+from remit.hosts.cli import stops, views
+from remit.hosts.cli.channel import Line
+from remit.hosts.cli.invocation import Invocation, subcommand
+from remit.hosts.cli.reply import Reply
+from remit.hosts.cli.settings import Settings
+
+
+@subcommand
+@click.argument("run_id", metavar="RUN")
+@click.option("--full", is_flag=True, help="Cut no arguments or results, and show past previews.")
+async def command(cli: Invocation, run_id: str, full: bool) -> Reply:
+    """Each request has the evidence and the approval that admitted it, or why it was refused."""
+    async with cli.runtime() as runtime:
+        run = await runtime.show(run_id)
+    steps = [step for step in stops.steps(cli, run) if step.action != "show"]
+    return Reply({"run": run}, list(_lines(run, full)), (), steps)
+
+
+def _lines(run: Report, full: bool) -> Iterator[Line]:
+    yield [(run.run_id, "bold")]
+    yield views.field(
+        "asked by", f"{run.principal or 'no principal'}, {views.moment(run.started_at)}"
+    )
+    yield from views.prose("task", run.task)
+    yield views.field("agent", run.agent)
+    yield views.field("case", f"{run.case_id} {views.brief(run.inputs)}".strip())
+    if settings := Settings.of(run):
+        if settings.model:
+            yield views.field("model", f"{settings.model.name} at {settings.model.base_url}")
+        if workspace := settings.arguments.get("workspace"):
+            yield views.field("workspace", workspace)
+    yield views.field("usage", views.usage(run))
+    yield []
+    for request in run.requests:
+        yield from views.request(request, whole=full)
+    if run.requests:
+        yield []
+    yield from stops.awaited(run)
+    yield from stops.standing(run)
+    if run.text:
+        yield from views.quoted(run.text)
+    yield from stops.elsewhere(run)

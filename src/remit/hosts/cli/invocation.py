@@ -1,0 +1,85 @@
+"""What every subcommand shares: its options, its event loop, its journal and its signals."""
+
+import asyncio
+import inspect
+import signal
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from functools import wraps
+from typing import Any
+
+import click
+
+from remit import Runtime
+from remit.hosts.cli.channel import Channel
+from remit.hosts.cli.commands import COMMANDS
+from remit.hosts.cli.location import VARIABLE, Location
+from remit.hosts.cli.reply import Reply, Step
+from remit.ports import Journal, Rates
+
+_JOURNAL = click.Option(
+    ["--journal"],
+    metavar="PATH_OR_URL",
+    help=f"A SQLite file or a PostgreSQL URL. By default {VARIABLE}, or else your own journal.",
+)
+_JSON = click.Option(["--json", "as_json"], is_flag=True, help="Answer with one JSON document.")
+
+
+class Invocation:
+    """One use of one subcommand."""
+
+    def __init__(self, journal: str | None, as_json: bool) -> None:
+        self.location = Location(journal)
+        self.as_json = as_json
+        self.err = Channel(sys.stderr)
+        self.on_interrupt: Callable[[], object] | None = None
+        """What Ctrl-C does, in place of cancelling the subcommand's task."""
+
+    @asynccontextmanager
+    async def journal(self, *, create: bool = False) -> AsyncIterator[Journal]:
+        """Open the journal. Only a subcommand that starts runs should `create` it."""
+        journal = self.location.open(create=create)
+        try:
+            yield journal
+        finally:
+            await journal.aclose()
+
+    @asynccontextmanager
+    async def runtime(
+        self, *, create: bool = False, rates: Rates | None = None
+    ) -> AsyncIterator[Runtime]:
+        async with self.journal(create=create) as journal, Runtime(journal, rates=rates) as runtime:
+            yield runtime
+
+    def step(self, about: str, subcommand: str, *words: str) -> Step:
+        """Return a subcommand on this journal, as something to do next."""
+        return Step(subcommand, about, self.location.command(subcommand, *words))
+
+
+def subcommand(body: Callable[..., Awaitable[Reply]]) -> click.Command:
+    """Make a subcommand of `async def command(cli, ...)`, whose other parameters are click's.
+
+    It is named after its module. Its help is its line in `COMMANDS`, and then its docstring.
+    """
+    name = body.__module__.rpartition(".")[2]
+
+    async def run(cli: Invocation, parameters: dict[str, Any]) -> Reply:
+        loop, task = asyncio.get_running_loop(), asyncio.current_task()
+        assert task is not None
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(number) is not signal.SIG_IGN:
+                loop.add_signal_handler(number, lambda: (cli.on_interrupt or task.cancel)())
+        return await body(cli, **parameters)
+
+    @wraps(body)
+    def callback(journal: str | None, as_json: bool, **parameters: Any) -> Reply:
+        try:
+            return asyncio.run(run(Invocation(journal, as_json), parameters))
+        except asyncio.CancelledError:
+            raise click.Abort from None
+
+    text = f"{COMMANDS[name]}\n\n{inspect.getdoc(body) or ''}".strip()
+    made = click.command(name, help=text)(callback)
+    made.params += [_JOURNAL, _JSON]
+    return made

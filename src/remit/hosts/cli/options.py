@@ -1,0 +1,74 @@
+"""Options that several subcommands take."""
+
+import getpass
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from remit import UsageError
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+LIMIT_FLAGS = {
+    "steps": "The most steps that the run may take (64).",
+    "cost_usd": "The most dollars that it may spend. Needs --rates.",
+    "tokens": "The most tokens that it may use, input plus output.",
+    "output_tokens": "The most tokens in one turn of the model.",
+}
+"""The fields of `Limits` that have a flag of their own."""
+
+
+def login() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        raise UsageError("You have no login name here. Give a name with --by.") from None
+
+
+def by(role: str) -> Callable[[F], F]:
+    return click.option("--by", metavar="NAME", default=login, help=f"{role} (your login name).")
+
+
+def reason(about: str) -> Callable[[F], F]:
+    return click.option("--reason", default="", help=about)
+
+
+def limit_words(name: str, value: object) -> list[str]:
+    """Return the words that set one limit."""
+    return [_flag(name), str(value)] if name in LIMIT_FLAGS else ["--limit", f"{name}={value}"]
+
+
+def settings(body: F) -> F:
+    """Add the options for the model, limits and prices. Pass them on to `Settings.changed`."""
+    options = [
+        click.option(
+            "--model", metavar="PREFIX:MODEL", help="Such as anthropic:MODEL or ollama:MODEL."
+        ),
+        click.option(
+            "--base-url", metavar="URL", help="Where the model is, if not at its vendor's address."
+        ),
+        click.option(
+            "--api-key-env",
+            metavar="NAME",
+            help="The variable that holds the key, if not the vendor's own. No key is stored.",
+        ),
+        click.option("--rates", metavar="FILE", help="A rate card. Without one, cost is unknown."),
+        *(
+            click.option(_flag(name), metavar="N", help=about)
+            for name, about in LIMIT_FLAGS.items()
+        ),
+        click.option(
+            "--limit",
+            metavar="NAME=N",
+            multiple=True,
+            help="Any other limit, such as seconds=7200 or model_calls=20. Repeatable.",
+        ),
+    ]
+    for option in reversed(options):
+        body = option(body)
+    return body
+
+
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"

@@ -1,0 +1,136 @@
+"""What is said when a run has stopped, and the commands that answer each kind of stop."""
+
+import re
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import assert_never
+
+from remit import Approval, Limits, Report, Status
+from remit.hosts.cli import reply, views
+from remit.hosts.cli.channel import Line
+from remit.hosts.cli.invocation import Invocation
+from remit.hosts.cli.options import limit_words
+from remit.hosts.cli.reply import Reply, Step
+from remit.hosts.cli.settings import Settings
+
+EXIT_CODES = {
+    Status.COMPLETED: reply.OK,
+    Status.FAILED: reply.FAILED,
+    Status.NEEDS_APPROVAL: reply.WAITING,
+    Status.NEEDS_EVIDENCE: reply.WAITING,
+    Status.IN_DOUBT: reply.WAITING,
+    Status.BLOCKED: reply.STUCK,
+    Status.LIMIT_REACHED: reply.STUCK,
+    Status.CANCELLED: reply.CANCELLED,
+}
+_RAISE = re.compile(r" Raise Limits\((\w+)=\.\.\.\) and resume\.$")
+
+
+def ending(cli: Invocation, run: Report) -> Reply:
+    """Return the reply of a subcommand that took a run as far as it can go."""
+    assert run.status is not None
+    footer: Line = [(f"{run.run_id}: {views.usage(run)}", "dim")]
+    answer: list[Line] = []
+    remarks = [*standing(run), footer]
+    if run.status is Status.COMPLETED:
+        answer = [[line] for line in (run.text or "").splitlines()]
+    elif run.status.waiting:
+        answer, remarks = [*awaited(run), *remarks], []
+    return Reply({"run": run}, answer, remarks, steps(cli, run), EXIT_CODES[run.status])
+
+
+def decided(cli: Invocation, approval: Approval, run: Report) -> Reply:
+    """Return the reply to an approval or a denial."""
+    verdict = ("Approved", "green") if approval.approved else ("Denied", "red")
+    what = f" by {approval.by}: {approval.action} {views.exact(approval.arguments)}"
+    return Reply({"approval": approval}, [[verdict, what], *elsewhere(run)], (), steps(cli, run))
+
+
+def standing(run: Report) -> Iterator[Line]:
+    """The status and its reason."""
+    reason = _RAISE.sub("", run.reason) if Settings.of(run) else run.reason
+    first, _, rest = reason.partition("\n")
+    yield [views.status(run.status), f": {first}"]
+    yield from views.quoted(rest) if rest else ()
+
+
+def awaited(run: Report) -> Iterator[Line]:
+    """All that someone needs to see in order to answer the run."""
+    for approval in run.pending:
+        yield from views.approval(approval)
+        yield []
+    if run.in_doubt:
+        yield from views.doubt(run.in_doubt)
+        yield []
+
+
+def steps(cli: Invocation, run: Report) -> list[Step]:
+    """Return the commands that answer a run as it stands, in the order to use them."""
+    then = resume(cli, run, "Then go on")
+    match run.status:
+        case Status.COMPLETED:
+            return []
+        case Status.NEEDS_APPROVAL:
+            now = datetime.now(UTC)
+            if live := [one for one in run.pending if one.expires_at > now]:
+                approve, deny = zip(*(decide(cli, one) for one in live), strict=True)
+                return [*approve, *then, *deny]
+            return resume(cli, run, "Ask again" if run.pending else "Go on")
+        case Status.NEEDS_EVIDENCE:
+            about = f"See what needs {' and '.join(run.awaits)} evidence, and how to give it"
+            return [cli.step(about, "review", run.run_id), *then]
+        case Status.IN_DOUBT if run.in_doubt:
+            effect = run.in_doubt.id
+            return [
+                cli.step("If it happened", "resolve", effect, "--performed"),
+                cli.step("If it did not", "resolve", effect, "--not-performed"),
+                *then,
+            ]
+        case Status.LIMIT_REACHED:
+            return resume(cli, run, "Go on with a higher limit", *_higher(run))
+        case Status.BLOCKED | Status.FAILED:
+            look = cli.step("See what was tried", "show", run.run_id)
+            return [look, *resume(cli, run, "Try again")]
+        case Status.CANCELLED | Status.IN_DOUBT | None:
+            return resume(cli, run, "Go on")
+        case _:
+            assert_never(run.status)
+
+
+def decide(cli: Invocation, approval: Approval) -> tuple[Step, Step]:
+    return (
+        cli.step(f"Approve {approval.action}", "approve", approval.id),
+        cli.step("Or deny it (--reason tells the model why)", "deny", approval.id),
+    )
+
+
+def resume(cli: Invocation, run: Report, about: str, *flags: str) -> list[Step]:
+    """Return the command that resumes a run, unless only the program that started it can."""
+    return [cli.step(about, "resume", run.run_id, *flags)] if Settings.of(run) else []
+
+
+def elsewhere(run: Report) -> list[Line]:
+    """Say how to resume an unfinished run that `remit resume` cannot."""
+    return [] if Settings.of(run) or run.status is Status.COMPLETED else [[from_python(run)]]
+
+
+def from_python(run: Report) -> str:
+    return (
+        f'The agent "{run.agent}" was started from Python, so resume it from that program: '
+        f"runtime.resume(agent, {views.exact(run.run_id)})"
+    )
+
+
+def _higher(run: Report) -> list[str]:
+    """Return flags that double the limit which stopped a run, and let its next call fit."""
+    if not (found := _RAISE.search(run.reason)) or not (settings := Settings.of(run)):
+        return []
+    name = found[1]
+    given = settings.limits.get(name) or getattr(Limits(), name)
+    if not isinstance(given, str | int | float | None) or name == "deadline":
+        return []
+    sizes = re.findall(r"\d+(?:\.\d+)?", run.reason.replace(",", ""))  # What it took, or needs.
+    most = max(map(Decimal, [str(given or 0), *sizes]))
+    fallback = 8192 if name == "output_tokens" else 1
+    return limit_words(name, f"{2 * (most or Decimal(fallback)):f}")

@@ -1,0 +1,199 @@
+"""Runs, approvals and usage, as lines for a person to read."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import UTC, datetime
+
+from remit import Approval, Effect, Evidence, Report, Request, Status
+from remit.core.usage import Totals
+from remit.hosts.cli.channel import Line, Span
+from remit.hosts.display import dollars, duration, visible
+
+UNFINISHED = "unfinished"
+_DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
+
+
+def status(value: Status | None) -> tuple[str, str]:
+    if value is None:
+        return UNFINISHED, "cyan"
+    return (
+        value.value,
+        "green" if value is Status.COMPLETED else "yellow" if value.waiting else "red",
+    )
+
+
+def moment(time: datetime) -> str:
+    return f"{time.astimezone():%Y-%m-%d %H:%M:%S %z}"
+
+
+def ago(time: datetime) -> str:
+    return f"{duration(datetime.now(UTC) - time)} ago"
+
+
+def exact(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def clipped(text: str, most: int) -> str:
+    """Return the beginning of some text, on one line."""
+    return cut(" ".join(text[: 4 * most].split()), most)
+
+
+def cut(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[: most - 3]}..."
+
+
+def given(arguments: Mapping[str, object]) -> str:
+    """Sum up arguments on one line, without those that are empty."""
+    return brief({name: item for name, item in arguments.items() if item or type(item) is int}, 100)
+
+
+def brief(value: object, most: int = 120) -> str:
+    """Sum up a value on one line. Of a mapping's members, the short ones say most."""
+    if isinstance(value, Mapping):
+        items = {name: exact(item) for name, item in value.items()}
+        short = {name: item for name, item in items.items() if len(item) <= 40 or name == "path"}
+        short = short or items
+        pairs = [f"{name}={item}" for name, item in short.items()]
+        return cut(" ".join(pairs + ["..."] * (len(short) < len(items))), most)
+    if isinstance(value, str) and (count := len(value.strip().split("\n"))) > 1:
+        return f"{count} lines"
+    return clipped(value if isinstance(value, str) else exact(value), most)
+
+
+def quoted(text: str, *, diff: bool = False) -> Iterator[Line]:
+    """Give each line a margin, so that none can pass for one of ours."""
+    for line in text.removesuffix("\n").split("\n"):
+        yield [("  | ", "dim"), (line, _DIFF_STYLES.get(line[:1], "") if diff else "")]
+
+
+def field(label: str, *spans: Span) -> Line:
+    return [(f"  {label:<11}", "dim"), *spans]
+
+
+def prose(label: str, text: str) -> Iterator[Line]:
+    """A field whose text may have many lines."""
+    if "\n" in text.strip():
+        yield field(label)
+        yield from quoted(text)
+    else:
+        yield field(label, text.strip())
+
+
+def table(heads: Sequence[str], rows: Iterable[Sequence[Span]], right: int = 0) -> Iterator[Line]:
+    """Align columns, cutting nothing. The last `right` of them hold numbers."""
+    from rich.cells import cell_len
+
+    cells = [[(head, "bold") for head in heads]]
+    for row in rows:
+        spans = ((span, "") if isinstance(span, str) else span for span in row)
+        cells.append([(visible(text, keep=""), style) for text, style in spans])
+    widths = [max(cell_len(text) for text, _ in column) for column in zip(*cells, strict=True)]
+    for row in cells:
+        line: list[Span] = []
+        for index, (cell, width) in enumerate(zip(row, widths, strict=True)):
+            gap = " " * (width - cell_len(cell[0]))
+            line += [gap, cell, "  "] if index >= len(heads) - right else [cell, f"{gap}  "]
+        yield line[:-1]
+
+
+def figures(totals: Totals) -> list[str]:
+    """Return the input, cached and output tokens and the cost. What is unknown is said to be."""
+
+    def figure(name: str) -> str:
+        whole, least = getattr(totals, name), getattr(totals.at_least, name)
+        shown = dollars(least) if name == "cost_micro_usd" else f"{least:,}"
+        return shown if whole is not None else f"at least {shown}" if least else "unknown"
+
+    names = ("input_tokens", "cached_input_tokens", "output_tokens", "cost_micro_usd")
+    return [figure(name) for name in names]
+
+
+def usage(run: Report) -> str:
+    inputs, cached, outputs, cost = figures(run.usage)
+    tokens = f"{inputs} tokens in, {outputs} out" if inputs != "unknown" else "tokens unknown"
+    if run.usage.at_least.cached_input_tokens:
+        tokens += f" ({cached} cached)"
+    steps = sum(step.step > 0 for step in run.usage.steps)
+    counts = f"{counted(steps, 'step')}, {counted(run.usage.model_calls, 'model call')}"
+    return f"{counts}, {tokens}, cost {cost}"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def evidence(label: str, records: Sequence[Evidence]) -> Iterator[Line]:
+    for record in records:
+        verdict = {
+            True: ("holds", "green"),
+            False: ("fails", "red"),
+            None: ("is unknown", "yellow"),
+        }
+        subject = f" for {record.subject} {record.revision[:12]}"
+        source = f"from {record.action}" if record.action else f"by {record.by}"
+        more = "".join(f", {name}: {brief(value)}" for name, value in record.fields.items())
+        rest = f"{subject}, {ago(record.at)}, {source}{more}"
+        yield field(label, f"{record.kind} ", verdict[record.holds], rest)
+        if record.note:
+            yield from quoted(record.note)
+        label = ""
+
+
+def approval(one: Approval) -> Iterator[Line]:
+    """All that an approver is deciding on, with nothing cut."""
+    left = one.expires_at - datetime.now(UTC)
+    expiry = f"expires in {duration(left)}" if left.total_seconds() > 0 else "expired"
+    yield [(f"{one.action} needs approval", "bold"), f" ({one.id})"]
+    yield field("asked", f"{ago(one.asked_at)} for {one.principal or 'no principal'}, {expiry}")
+    yield field("run", f"{one.run_id}, on case {one.case_id}")
+    yield field("capability", one.capability)
+    if not one.reason.endswith(f"the capability {one.capability}."):  # The authority said why.
+        yield from prose("because", one.reason)
+    yield field("arguments", exact(one.arguments))
+    yield from evidence("evidence", one.evidence) if one.evidence else [field("evidence", "none")]
+    if one.preview is not None:
+        yield []
+        yield from quoted(one.preview, diff=True)
+
+
+def decision(one: Approval) -> str:
+    if one.approved is None:
+        return f"{one.id} has no decision"
+    note = f": {one.note}" if one.note else ""
+    return f"{one.id} was {'approved' if one.approved else 'denied'} by {one.by}{note}"
+
+
+def doubt(effect: Effect) -> Iterator[Line]:
+    yield [(f"{effect.action} is in doubt", "bold"), f" ({effect.id})"]
+    yield field("arguments", exact(effect.arguments))
+
+
+def request(one: Request, *, whole: bool) -> Iterator[Line]:
+    """What was proposed, what admitted or refused it, and what happened."""
+    effect = one.effect
+    state = effect.status if effect else one.revalidation
+    style = {"performed": "green", "refused": "red"}.get(state, "yellow")
+    when = f" (step {one.step}, {one.at.astimezone():%H:%M:%S})"
+    yield [f"{one.number}. ", (one.action[:200], "bold"), " ", (state, style), (when, "dim")]
+    arguments = exact(effect.arguments) if effect else one.proposed
+    if arguments != "{}":
+        yield field("arguments", arguments if whole or one.approval else cut(arguments, 200))
+    if one.capability:
+        granted = decision(one.approval) if one.approval else "the authority granted it"
+        yield field("authority", f"{one.capability}: {granted}")
+    yield from evidence("rested on", one.evidence)
+    if whole and one.approval and one.approval.preview and state != "waiting":
+        yield from quoted(one.approval.preview, diff=True)
+    if why := one.reason or (effect.reason if effect else ""):
+        yield from prose("reason", why)
+    if effect and effect.status == "performed" and effect.result is not None:
+        if not whole:
+            yield field("result", brief(effect.result))
+        elif isinstance(effect.result, dict):
+            for name, value in effect.result.items():
+                yield from prose(name, value if isinstance(value, str) else exact(value))
+        else:
+            result = effect.result
+            yield from prose("result", result if isinstance(result, str) else exact(result))
+    yield from evidence("proved", effect.evidence if effect else ())

@@ -1,0 +1,43 @@
+"""How every host words what it shows to a person."""
+
+import re
+import unicodedata
+from datetime import timedelta
+
+# Python calls these printable, but they draw nothing.
+_BLANK = re.compile(
+    "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0"
+    "\U000e0100-\U000e01ef]"
+)
+_EMOJI_STYLE = "\ufe0f"
+
+
+def visible(text: str, *, keep: str = "\n\t") -> str:
+    """Return text in which no character is unseen, or can hide, move or reorder another.
+
+    Each such character becomes an escape, as in `\\x1b` or `\\u202e`, unless it is in `keep`.
+    """
+
+    def shown(match: re.Match[str]) -> str:
+        char, before = match[0], text[match.start() - 1 : match.start()]
+        if char == _EMOJI_STYLE and before and unicodedata.category(before) == "So":
+            return char
+        plain = char in keep or (char.isprintable() and not _BLANK.match(char))
+        return char if plain else ascii(char)[1:-1]
+
+    return re.sub(r"[^ -~]", shown, text)
+
+
+def duration(span: timedelta) -> str:
+    """Return a length of time in the one unit that suits it."""
+    seconds = max(span.total_seconds(), 0)
+    for unit, size in (("days", 86_400), ("h", 3_600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{round(seconds / size)} {unit}"
+    return f"{int(seconds)} s"
+
+
+def dollars(micro_usd: int) -> str:
+    """Return the exact amount, with at least two decimal places."""
+    whole, micros = divmod(micro_usd, 1_000_000)
+    return f"${whole:,}.{f'{micros:06}'.rstrip('0'):0<2}"
