@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from remit.agent import Agent
+    from remit.agent import Agent, Child
     from remit.blocking import BlockingRuntime
     from remit.core.errors import JournalError, Refused, RemitError, Unfinished, UsageError
     from remit.core.facts import Evidence
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 else:
     # Names load on first use, so that `remit --help` does not pay for the engine.
     _HOMES = {
-        "agent": "Agent",
+        "agent": "Agent Child",
         "blocking": "BlockingRuntime",
         "core.errors": "JournalError Refused RemitError Unfinished UsageError",
         "core.facts": "Evidence",
@@ -60,6 +60,7 @@ __all__ = [
     "Attachment",
     "BlockingRuntime",
     "CancelToken",
+    "Child",
     "Context",
     "Effect",
     "Evidence",

@@ -9,11 +9,11 @@ from remit.core.messages import Effort
 from remit.core.output import Output
 from remit.core.results import Output_co, Run
 from remit.core.rulebook import NO_RULES, Rulebook
-from remit.engine.definition import Definition, Revisions, grant
+from remit.engine.definition import STOP, WAIT, ChildTerms, Definition, Revisions, check, grant
 from remit.engine.models import Metered
 from remit.engine.services import check_name
 from remit.options import RunOptions
-from remit.ports import EffectPort, Guard, Proposer, Provider, Toolset
+from remit.ports import Action, EffectPort, Guard, Proposer, Provider, Toolset
 from remit.ports.guards import guards_of
 
 
@@ -23,7 +23,8 @@ class Agent(Generic[Output_co]):
     Args:
         name: Recorded with each run. Only an agent of the same name resumes it.
         model: A provider, a string such as `"anthropic:MODEL"`, or a list: the rest are fallbacks.
-        tools: Everything that it is granted. Nothing else is.
+        tools: Everything that it is granted. Nothing else is. An agent here is a child, and a
+            string is for a child: the name of one of its parent's tools.
         rules: When each tool may be used. Without a rulebook, any granted tool may be.
         output: The type of the final answer, which is validated.
         proposer: What suggests each action, if not the model itself.
@@ -37,7 +38,7 @@ class Agent(Generic[Output_co]):
         *,
         model: str | Provider | Metered | Sequence[str | Provider | Metered] = (),
         instructions: str = "",
-        tools: Iterable[EffectPort | Toolset] = (),
+        tools: "Iterable[EffectPort | Toolset | Agent[Any] | Child | str]" = (),
         rules: Rulebook | None = None,
         limits: Limits | None = None,
         output: type[Output_co] = str,  # type: ignore[assignment]
@@ -57,33 +58,44 @@ class Agent(Generic[Output_co]):
         for key, value, kind in [("rules", rules, Rulebook), ("limits", limits, Limits)]:
             if value is not None and not isinstance(value, kind):
                 raise UsageError(f"{key}= takes a {kind.__name__}, not a {type(value).__name__}.")
-        tools = list(tools)
+        tools = [Child(one) if isinstance(one, Agent) else one for one in tools]
+        children = [one for one in tools if isinstance(one, Child)]
+        borrows = [one for one in tools if isinstance(one, str)]
         toolsets = [one for one in tools if hasattr(one, "connect")]
-        actions, ports = grant([one for one in tools if not hasattr(one, "connect")], {})
-        if rules is not None:
-            if not toolsets:  # Otherwise each run checks, when it knows them all.
-                rules.check_actions(actions)
-            if rules.host_subjects and revisions is None:
-                raise UsageError(
-                    f"The rulebook reads the revisions of {sorted(rules.host_subjects)}. "
-                    "Give the agent revisions=, a function that reports them."
-                )
+        own = [
+            one for one in tools if not (isinstance(one, Child | str) or hasattr(one, "connect"))
+        ]
+        delegations = [child.action for child in children]
+        delegations += [WAIT, STOP] * any(child.terms.background for child in children)
+        names = [*borrows, *(action.name for action in delegations)]
+        if len(set(names)) < len(names):
+            raise UsageError(f"The tool names {names} must differ. Use Child(agent, name=...).")
+        actions, ports = grant(own, names)
+        if rules is not None and rules.host_subjects and revisions is None and not borrows:
+            raise UsageError(
+                f"The rulebook reads the revisions of {sorted(rules.host_subjects)}. "
+                "Give the agent revisions=, a function that reports them."
+            )
         answer = Output(output)
-        self.definition = Definition(
+        self.definition: Definition = Definition(
             name=name,
             instructions="\n\n".join(filter(None, [instructions, answer.instructions])),
             providers=providers,
             reasoning=reasoning,
             proposer=proposer,
-            actions=actions,
+            actions=actions | {action.name: action for action in delegations},
             ports=ports,
             toolsets=cast(list[Toolset], toolsets),
             guards=(*guards, *guards_of(tools)),
             rulebook=NO_RULES if rules is None else rules,
-            revisions=revisions,
+            revisions=[revisions] if revisions else [],
+            children={child.action.name: child.terms for child in children},
+            borrows=borrows,
             output=answer,
             limits=limits or Limits(),
         )
+        if not (toolsets or borrows):  # Otherwise it is checked when all of its tools are known.
+            check(self.definition)
 
     @property
     def name(self) -> str:
@@ -104,6 +116,31 @@ class Agent(Generic[Output_co]):
 
         with BlockingRuntime() as runtime:
             return runtime.run(self, task, **_unkept(options))
+
+
+class Child:
+    """An agent as another's tool. It gets a task, never the transcript, and can only narrow.
+
+    Args:
+        description: Tells the parent's model what it is for.
+        background: Whether starting it returns at once, so that the parent can go on working and
+            use `children.wait` and `children.stop`. Otherwise it returns the child's answer.
+    """
+
+    def __init__(
+        self,
+        agent: Agent[Any],
+        description: str = "",
+        *,
+        name: str | None = None,
+        background: bool = False,
+    ) -> None:
+        description = description or f'Give a task to the agent "{agent.name}".'
+        description += " Returns its number at once, and it works in the background." * background
+        self.action: Action = Action.of(
+            name or agent.name, description, {"task": str}, effect="child"
+        )
+        self.terms: ChildTerms = ChildTerms(agent.definition, background)
 
 
 def _unkept(options: RunOptions) -> RunOptions:

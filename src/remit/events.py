@@ -3,6 +3,8 @@
 from remit.core.events import (
     ApprovalRequested,
     AuthorityFailed,
+    ChildFinished,
+    ChildStarted,
     EffectFinished,
     EffectOutput,
     EffectStarted,
@@ -23,6 +25,8 @@ from remit.core.events import (
 __all__ = [
     "ApprovalRequested",
     "AuthorityFailed",
+    "ChildFinished",
+    "ChildStarted",
     "EffectFinished",
     "EffectOutput",
     "EffectStarted",

@@ -27,7 +27,7 @@ MEDIA_TYPES = {
 
 
 class ResumeOptions(TypedDict, total=False):
-    """What belongs to one call. None of it is stored."""
+    """What belongs to one call. Only the metadata is stored."""
 
     deps: object
     """Anything that tools need, as `ctx.deps`."""
@@ -35,6 +35,10 @@ class ResumeOptions(TypedDict, total=False):
     """In place of the agent's."""
     sink: EventSink | None
     cancel: CancelToken | None
+    trace_parent: object
+    """The tracing context of the run's span. The default is the current one."""
+    metadata: Mapping[str, Any] | None
+    """The host's own notes, which the model never sees. A resume that goes on adds to them."""
 
 
 class RunOptions(ResumeOptions, total=False):
@@ -54,14 +58,18 @@ class RunOptions(ResumeOptions, total=False):
     """A conversation, whose history the run starts with."""
     attachments: Sequence[Attachment | str | os.PathLike[str]]
     """Images and PDFs, or their paths."""
-    metadata: Mapping[str, Any] | None
-    """The host's own notes. The model never sees them."""
+    trusts_task: bool
+    """Whether the task is the user's own words, which is the default. See `rules.trusted`."""
+    trusted: Sequence[object]
+    """Values that the host vouches for."""
 
 
 def hookup_of(options: Mapping[str, Any], known: type) -> Hookup:
     for name in options.keys() - known.__annotations__.keys():
         raise TypeError(f'There is no option "{name}"{suggest(name, known.__annotations__)}.')
-    hookup = Hookup(**{name: options[name] for name in Hookup.__struct_fields__ if name in options})
+    given = {name: options[name] for name in Hookup.__struct_fields__ if name in options}
+    given["metadata"] = _mapping("metadata=", options.get("metadata"))
+    hookup = Hookup(**given)
     sink = hookup.sink
     if sink is not None and (not callable(sink) or inspect.iscoroutinefunction(sink)):
         raise UsageError("sink= takes a plain function. To await between events, use stream().")
@@ -95,6 +103,8 @@ def job_of(task: str, options: RunOptions, limits: Limits) -> Job:
     inputs = options.get("inputs")
     return Job(
         task=Prompt(task, tuple(attachments)),
+        trusts_task=options.get("trusts_task", True) is True,
+        trusted=(storable("trusted=", options["trusted"]),) if options.get("trusted") else (),
         case=options.get("case"),
         principal=options.get("principal") or "",
         context=_mapping("context=", options.get("context")),

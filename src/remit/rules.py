@@ -2,9 +2,12 @@
 
 from remit.core.predicates import (
     Predicate,
+    after,
     all_of,
     any_of,
     arg,
+    before,
+    claim,
     ever,
     found,
     fresh,
@@ -12,15 +15,20 @@ from remit.core.predicates import (
     performed,
     result,
     revision,
+    trusted,
 )
-from remit.core.rulebook import Kind
+from remit.core.rulebook import Kind, Obligation
 
 __all__ = [
     "Kind",
+    "Obligation",
     "Predicate",
+    "after",
     "all_of",
     "any_of",
     "arg",
+    "before",
+    "claim",
     "ever",
     "found",
     "fresh",
@@ -28,4 +36,5 @@ __all__ = [
     "performed",
     "result",
     "revision",
+    "trusted",
 ]

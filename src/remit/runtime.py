@@ -23,7 +23,7 @@ from remit.engine.stream import Launch, Stream
 from remit.journals import open_journal
 from remit.journals.memory import MemoryJournal
 from remit.options import ResumeOptions, RunOptions, hookup_of, job_of
-from remit.ports import Authority, Clock, Guard, Ids, Journal, Rates
+from remit.ports import Authority, Clock, Guard, Ids, Journal, Rates, Tracer
 from remit.ports.cancel import outlast
 from remit.ports.clock import RandomIds, SystemClock
 from remit.ports.guards import guards_of
@@ -41,6 +41,7 @@ class Runtime:
         rates: Prices. Without them, costs are unknown.
         authority: Asked about each capability. Without one, every capability needs approval.
         guards: Paths that file and shell tools must keep away from, beside the journal's own.
+        tracer: Records spans, such as `remit.sinks.OpenTelemetry(tracer_provider)`.
     """
 
     def __init__(
@@ -52,6 +53,7 @@ class Runtime:
         clock: Clock | None = None,
         ids: Ids | None = None,
         guards: Iterable[Guard] = (),
+        tracer: Tracer | None = None,
     ) -> None:
         if rates is not None and not hasattr(rates, "price"):
             raise UsageError('rates= takes a rate card, such as RateCard.load("rates.json").')
@@ -65,7 +67,14 @@ class Runtime:
         self._rates, self._ids = rates, ids or RandomIds()
         guards = (*guards, *guards_of([self.journal]))
         self._new_services = partial(
-            Services, self.journal, rates, authority, clock or SystemClock(), self._ids, guards
+            Services,
+            self.journal,
+            rates,
+            authority,
+            clock or SystemClock(),
+            self._ids,
+            guards,
+            tracer,
         )
         self._services: Services | None = None
         self._loop: asyncio.AbstractEventLoop | None = None
@@ -177,21 +186,25 @@ class Runtime:
     async def pending(self) -> list[Approval]:
         """Return every approval that waits for a decision and has not expired, oldest first."""
         async with self._use() as services:
-            found: list[Approval] = []
+            found: dict[str, Approval] = {}
             for run in await self.journal.runs(statuses=[Status.NEEDS_APPROVAL]):
                 await (ledger := services.ledger(run.case_id, keep=True)).refresh()
-                found += pending_of(ledger.case, ledger.case.runs[run.run_id])
+                if state := ledger.case.runs.get(run.run_id):
+                    found |= {one.id: one for one in pending_of(ledger.case, state)}
             now = services.clock.now()
             return sorted(
-                (one for one in found if one.expires_at > now), key=lambda one: one.asked_at
+                (one for one in found.values() if one.expires_at > now),
+                key=lambda one: one.asked_at,
             )
 
     def _starter(
         self, agent: Agent[Output_co], task: str, options: RunOptions
     ) -> "Launch[Output_co]":
         hookup, definition = hookup_of(options, RunOptions), _definition(agent)
-        job = job_of(task, options, hookup.limits or definition.limits)
-        if self._unnamed and (job.redeliverable or definition.rulebook.can_wait):
+        job = job_of(task, options, limits := hookup.limits or definition.limits)
+        rulebooks = [one.rulebook for one in _family(definition)]
+        asks = limits.on_approval == "wait" and any(one.asks for one in rulebooks)
+        if self._unnamed and (job.redeliverable or asks or any(one.outside for one in rulebooks)):
             what = (
                 "run_id="
                 if job.redeliverable
@@ -202,7 +215,7 @@ class Runtime:
                 'For a test, Runtime(journal="memory:") will do.'
             )
         if job.case is None and any(
-            rule.once is True for rule in definition.rulebook.rules.values()
+            rule.once is True for one in rulebooks for rule in one.rules.values()
         ):
             raise UsageError(
                 "once=True means once per case, so the run needs case=, such as an order's id."
@@ -220,9 +233,14 @@ class Runtime:
             )
         if (unknown := limits.per_action.keys() - definition.actions) and not definition.toolsets:
             raise UsageError(f"Limits.per_action names {sorted(unknown)}: there is no such tool.")
-        for provider in definition.providers:
-            if check := getattr(provider, "check", None):
-                check(definition.reasoning)
+        if definition.borrows:
+            raise UsageError(
+                f'"{definition.name}" names its parent\'s tools, so it must be a child.'
+            )
+        for member in _family(definition):
+            for provider in member.providers:
+                if check := getattr(provider, "check", None):
+                    check(member.reasoning)
 
         def launch(queue: Queue | None) -> tuple[Execution, "asyncio.Task[Run[Output_co]]"]:
             ex = Execution(self._enter(), definition, run_id, hookup, queue)
@@ -287,6 +305,10 @@ class Runtime:
         finally:
             if self._owns_journal:
                 await self.journal.aclose()
+
+
+def _family(agent: Definition) -> list[Definition]:
+    return [agent, *(one for child in agent.children.values() for one in _family(child.agent))]
 
 
 def _definition(agent: Agent[Any]) -> Definition:

@@ -84,7 +84,9 @@ class World:
 
         @tool
         async def ship(ctx: Context, ending: str) -> None:
-            await self.write(ctx, ending, self.checked == (self.revision, True) and not self.shipped)
+            await self.write(
+                ctx, ending, self.checked == (self.revision, True) and not self.shipped
+            )
             self.shipped = True
 
         return [check, edit, pay, ship]

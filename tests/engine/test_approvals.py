@@ -20,7 +20,9 @@ async def start(runtime, agent, **options):
     return await runtime.run(agent, "Refund.", case="order-17", principal="support", **options)
 
 
-async def test_an_approval_is_given_elsewhere_and_the_stored_request_is_performed(runtime, other, shop):
+async def test_an_approval_is_given_elsewhere_and_the_stored_request_is_performed(
+    runtime, other, shop
+):
     run = await start(runtime, shop.agent())
     [pending] = run.pending
     assert (run.status, shop.paid) == ("needs_approval", [])

@@ -1,5 +1,6 @@
 import asyncio
 from dataclasses import dataclass
+from itertools import pairwise
 
 import pytest
 
@@ -127,7 +128,9 @@ async def test_a_failed_or_slow_read_goes_back_to_the_model():
 @pytest.mark.parametrize("value", [object(), "x" * 2000, "\ud800"], ids=["odd", "big", "broken"])
 async def test_a_write_whose_result_cannot_be_kept_is_still_performed(value):
     write, read = tool(lambda: value, name="write"), tool(lambda: value, name="read", effect="read")
-    agent = scripted([[call("write"), call("read")], "."], write, read, limits=Limits(result_bytes=99))
+    agent = scripted(
+        [[call("write"), call("read")], "."], write, read, limits=Limits(result_bytes=99)
+    )
     run = await agent.run("Go.")
     assert [effect.status for effect in run.effects] == ["performed", "refused"]
     assert "write was performed, but its result could not be kept" in answers(agent)[0]
@@ -188,7 +191,7 @@ async def test_each_request_extends_the_last_and_frontier_changes_are_appended(r
     await runtime.run(agent, "Go.", case="c", sink=lambda _: seen.append(provider.last_request))
     requests = list({id(one): one for one in seen if one}.values())
     assert len(requests) == 3
-    for earlier, later in zip(requests, requests[1:], strict=False):
+    for earlier, later in pairwise(requests):
         assert later.history[: len(earlier.history)] == earlier.history
         assert later.tools == earlier.tools
     notices = [m.text.splitlines()[-1] for m in history(agent)[1:] if isinstance(m, Prompt)]
@@ -385,7 +388,11 @@ class Verdict:
 
 
 async def test_typed_output_is_validated_and_errors_go_back(runtime):
-    script = ["Yes.", '{"refund": true, "cents": "5"}', '```json\n{"refund": true, "cents": 5}\n```']
+    script = [
+        "Yes.",
+        '{"refund": true, "cents": "5"}',
+        '```json\n{"refund": true, "cents": 5}\n```',
+    ]
     run = await runtime.run(agent := scripted(script, output=Verdict), "Go.")
     assert run.output == Verdict(True, 5)
     assert "Expected `int`, got `str` - at `$.cents`" in history(agent)[-1].text

@@ -198,7 +198,9 @@ async def test_the_hosts_own_calls_are_step_zero(shop):
     assert [(s.step, s.cost_micro_usd) for s in steps] == [(0, 180), (1, None), (2, None)]
 
 
-@pytest.mark.parametrize(("report", "cost"), [({"cost_micro_usd": 500}, 500), ({}, None), (None, 0)])
+@pytest.mark.parametrize(
+    ("report", "cost"), [({"cost_micro_usd": 500}, 500), ({}, None), (None, 0)]
+)
 async def test_a_proposer_that_is_no_model_loop_reports_its_own_usage(report, cost):
     class Outside:
         async def propose(self, step):
@@ -220,7 +222,9 @@ async def test_usage_spans_every_process_that_the_run_lived_in(tmp_path, shop):
 
 async def test_model_finished_has_the_calls_as_they_were_sent(shop):
     events = []
-    await shop.free_agent([[call("nope", a=1), Proposal("note", "{")], "."]).run("", sink=events.append)
+    await shop.free_agent([[call("nope", a=1), Proposal("note", "{")], "."]).run(
+        "", sink=events.append
+    )
     calls = next(e for e in events if isinstance(e, ModelFinished)).tool_calls
     assert [(one.name, one.arguments) for one in calls] == [("nope", {"a": 1}), ("note", "{")]
 
@@ -307,9 +311,15 @@ async def test_a_cap_that_cannot_be_kept_is_refused_before_the_call():
 
 async def test_a_large_result_is_kept_whole_and_can_be_read_on():
     text = "".join(f"{n:05}" for n in range(50))
-    script = [call("dump"), *(call("remit.read_result", request=1, offset=n) for n in (100, 200)), "."]
+    script = [
+        call("dump"),
+        *(call("remit.read_result", request=1, offset=n) for n in (100, 200)),
+        ".",
+    ]
     dump = tool(lambda: text, name="dump", effect="read")
-    agent = Agent("a", model=ScriptedProvider(script), tools=[dump], limits=Limits(preview_chars=100))
+    agent = Agent(
+        "a", model=ScriptedProvider(script), tools=[dump], limits=Limits(preview_chars=100)
+    )
     run = await agent.run("Go.")
     assert run.effects[0].result == text
     assert "".join(page.splitlines()[0] for page in answers(agent)) == text

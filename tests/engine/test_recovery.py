@@ -64,7 +64,9 @@ async def test_a_key_from_arguments_is_unique_across_cases(runtime, other, shop)
 
 async def test_one_write_at_a_time_per_case(runtime, other, shop):
     shop.after_paying = gate = Gate()
-    runs = [asyncio.create_task(r.run(shop.free_agent(), "Go.", case="c")) for r in (runtime, other)]
+    runs = [
+        asyncio.create_task(r.run(shop.free_agent(), "Go.", case="c")) for r in (runtime, other)
+    ]
     await gate.reached.wait()
     await other.run(shop.free_agent([call("lookup"), "Reads go on."]), "Go.", case="c")
     await asyncio.sleep(0.25)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeAlias, get_args
 
 from msgspec import Struct
 
@@ -10,6 +10,8 @@ from remit.core.errors import UsageError
 from remit.core.shapes import Parameter, Parameters, Schema, Signature
 
 _NAME = re.compile(r"[\w][\w.\-/]{0,127}")
+Effect: TypeAlias = Literal["read", "write", "child", "join"]
+"""`child` starts a child agent and `join` awaits or stops one. Only the runtime makes those."""
 
 
 class Action(Struct, frozen=True, eq=False):
@@ -18,7 +20,7 @@ class Action(Struct, frozen=True, eq=False):
     name: str
     description: str
     signature: Signature
-    effect: Literal["read", "write"] = "write"
+    effect: Effect = "write"
     """A read changes nothing, so it may run beside other reads, fail and be repeated."""
     idempotent: bool = False
     """Whether performing it again with the same effect id is harmless."""
@@ -30,7 +32,7 @@ class Action(Struct, frozen=True, eq=False):
             raise UsageError(
                 f"{self.name!r} cannot name an action. Use up to 128 letters, digits and _ . - /"
             )
-        if self.effect not in ("read", "write"):
+        if self.effect not in get_args(Effect):
             raise UsageError(f'{self.name}: effect must be "read" or "write", not {self.effect!r}.')
 
     @classmethod
@@ -40,7 +42,7 @@ class Action(Struct, frozen=True, eq=False):
         description: str,
         parameters: Mapping[str, Any] | None = None,
         *,
-        effect: Literal["read", "write"] = "write",
+        effect: Effect = "write",
         idempotent: bool = False,
         timeout: float | None = None,
     ) -> Self:

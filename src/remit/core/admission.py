@@ -1,18 +1,22 @@
 """Whether a request may be performed now. One pure function decides, for every kind of run."""
 
 from collections.abc import Mapping
-from typing import TypeAlias
+from datetime import datetime
+from typing import Any, TypeAlias
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from remit.core import values
 from remit.core.actions import Action
-from remit.core.errors import describe, suggest
-from remit.core.evaluation import Grounds, Scene
+from remit.core.errors import complaint, suggest
+from remit.core.evaluation import Grounds, Scene, value
 from remit.core.facts import Evidence
-from remit.core.fold import RequestState
+from remit.core.fold import CaseState, RequestState, RunState
 from remit.core.frontier import once_key, standing
+from remit.core.predicates import Revision
+from remit.core.provenance import origin_of
+from remit.core.rulebook import Rulebook
 from remit.core.shapes import Arguments
 
 
@@ -77,6 +81,26 @@ Verdict: TypeAlias = Admit | Refuse | Consult | AwaitEvidence | AwaitApproval
 _ADMIT = Admit()
 
 
+def scene_of(
+    case: CaseState,
+    run: RunState,
+    rulebook: Rulebook,
+    revisions: Mapping[str, str],
+    now: datetime,
+    **more: Any,
+) -> Scene:
+    """Return a case as one of its runs sees it."""
+    return Scene(
+        rulebook=rulebook,
+        facts=case.facts,
+        revisions=revisions,
+        principal=run.started.commission.principal,
+        now=now,
+        origin_of=lambda argument: origin_of(argument, case, run, rulebook),
+        **more,
+    )
+
+
 def validate(request: RequestState, actions: Mapping[str, Action]) -> Valid | Refuse:
     """Check a request against the granted actions. Nothing is repaired or guessed."""
     name = request.proposal.action
@@ -89,9 +113,8 @@ def validate(request: RequestState, actions: Mapping[str, Action]) -> Valid | Re
             # A default such as a new id differs each time. What was shown is what counts.
             again = action.signature.parse(stored.decode())
             arguments = again if values.canonical(again.data) == stored else arguments
-    except Exception as error:  # A host's own validators run here, and may raise anything.
-        why = str(error) if type(error) is ValueError else describe(error)
-        return Refuse(f"The arguments of {name} are invalid: {why}. Nothing was run.")
+    except Exception as error:
+        return Refuse(f"The arguments of {name} are invalid: {complaint(error)}. Nothing was run.")
     return Valid(action, arguments)
 
 
@@ -109,7 +132,7 @@ def admit(
     if now.status == "blocked":
         reason = f"{name} is blocked: {' '.join(now.reasons)}"
         return AwaitEvidence(now.awaits, reason) if now.awaits else Refuse(reason)
-    evidence, once = tuple(grounds.evidence), once_key(name, scene, case_id)
+    evidence, once = tuple(grounds.evidence.values()), once_key(name, scene, case_id)
     if (capability := now.capability) is None:
         return Admit(evidence, once) if evidence or once else _ADMIT
 
@@ -122,6 +145,9 @@ def admit(
             return Refuse(f"{name} needs {capability}, which was denied: {reason}")
         case Ask(reason):
             reason = reason or f"{name} needs the capability {capability}."
+    reason = " ".join([reason, *now.reasons])
+    for subject in scene.rulebook.rule(name).binds:
+        value(Revision(subject), scene)
     tool = [name, action.effect, action.schema]
     terms = [case_id, scene.principal, tool, scene.rulebook.digest]
     digest = values.digest([*terms, valid.arguments.data, grounds.values])

@@ -25,9 +25,16 @@ class Refused(RemitError):
 
 def describe(error: BaseException) -> str:
     """Return the error as bounded text that can always be stored."""
-    text = str(error)
-    if not isinstance(error, RemitError):
-        text = f"{type(error).__name__}: {text}".removesuffix(": ")
+    named = "" if isinstance(error, RemitError) else f"{type(error).__name__}: "
+    return _storable(f"{named}{error}".removesuffix(": "))
+
+
+def complaint(error: Exception) -> str:
+    """Say why validation failed. A host's own validators take part, and may raise anything."""
+    return _storable(str(error)) if type(error) is ValueError else describe(error)
+
+
+def _storable(text: str) -> str:
     return text[:4000].encode(errors="backslashreplace").decode()
 
 

@@ -6,6 +6,7 @@ be true?". That one device gives both the frontier and the decision to wait for 
 """
 
 import operator
+import re
 from collections.abc import Callable, Mapping
 from datetime import datetime
 from decimal import Decimal
@@ -16,7 +17,7 @@ from msgspec import Struct
 from remit.core import predicates as p
 from remit.core.facts import Evidence, Facts, same_person
 from remit.core.rulebook import CASE, Rulebook
-from remit.core.values import MISSING, dig, fill
+from remit.core.values import MISSING, dig, digest, fill
 
 Truth: TypeAlias = bool | None
 OPEN: Any = object()
@@ -26,7 +27,16 @@ class Grounds(Struct):
     """All that an evaluation read, which is what an approval is bound to."""
 
     values: dict[str, Any] = {}
-    evidence: list[Evidence] = []
+    evidence: dict[int, Evidence] = {}
+    """The latest few of each kind, by moment."""
+
+
+class Origin(Struct, frozen=True):
+    """Where a value came from."""
+
+    trusted: bool
+    story: Callable[[], str]
+    """Says so in words, which takes a search of the whole case."""
 
 
 class Scene(Struct, kw_only=True):
@@ -40,6 +50,8 @@ class Scene(Struct, kw_only=True):
     arguments: Mapping[str, Any] | None = None
     """`None` leaves them open."""
     result: Any = MISSING
+    origin_of: Callable[[Any], Origin] | None = None
+    """Traces an argument's value. Without it, whether one is trusted is unknown."""
     awaited: set[str] | None = None
     """If given, absent outside evidence is open, and its kinds are collected here."""
     grounds: Grounds | None = None
@@ -58,15 +70,17 @@ class Scene(Struct, kw_only=True):
         default = "unknown" if subject in self.revisions else "latest"
         return (self.rulebook.kind(kind).conflicts or default) == "unknown"
 
+    def counts(self, record: Evidence) -> bool:
+        independent = self.rulebook.kind(record.kind).independent
+        return not (independent and record.holds and same_person(record.by, self.principal))
+
     def records(self, kind: str, subject: str, revision: str | None) -> list[Evidence]:
         """Return the records that decide `kind`: current ones, or with no revision, the last."""
         terms = self.rulebook.kind(kind)
         counted: list[Evidence] = []
         for record in reversed(self.facts.evidence.get((kind, subject, revision), ())):
-            if terms.independent and record.holds and same_person(record.by, self.principal):
-                continue
             aged = terms.max_age is not None and self.now - record.at > terms.max_age
-            if aged and revision is not None:
+            if (aged and revision is not None) or not self.counts(record):
                 continue
             if not counted or record.revision == counted[0].revision:
                 counted.append(record)
@@ -88,10 +102,10 @@ def evaluate(predicate: p.Predicate, scene: Scene, hope: bool = True) -> Truth:
             decisive = type(predicate) is p.AnyOf
             return decisive if decisive in truths else None if None in truths else not decisive
         case p.Compare(name, left, right):
-            one, other = value(left, scene), value(right, scene)
-            if one is MISSING or other is MISSING:
+            this, that = value(left, scene), value(right, scene)
+            if this is MISSING or that is MISSING:
                 return None
-            return hope if one is OPEN or other is OPEN else compare(name, one, other)
+            return hope if this is OPEN or that is OPEN else compare(name, this, that)
         case p.Not(part):
             truth = evaluate(part, scene, not hope)
             return None if truth is None else not truth
@@ -100,13 +114,44 @@ def evaluate(predicate: p.Predicate, scene: Scene, hope: bool = True) -> Truth:
             return default if truth is None else truth
         case p.Because(part):
             return evaluate(part, scene, hope)
+        case p.Claim(name):
+            return evaluate(scene.rulebook.claims[name], scene, hope)
         case p.Performed(action):
-            done = scene.facts.performed[action] > 0
-            if scene.grounds is not None:
-                scene.grounds.values[f"performed {action}"] = done
-            return done
+            return _read(predicate, action in scene.facts.performed, scene)
+        case p.Trusted(path):
+            if scene.arguments is None:
+                return hope
+            if (argument := dig(scene.arguments, path)) is MISSING or scene.origin_of is None:
+                return None
+            return _read(predicate, scene.origin_of(argument).trusted, scene)
+        case p.Before(one, other) | p.After(one, other):
+            mine, theirs = moments(one, scene), moments(other, scene)
+            if mine is OPEN or theirs is OPEN:
+                return hope
+            if not (mine and theirs):
+                return _read(predicate, True if mine else False if theirs else None, scene)
+            sooner, later = min(mine) < min(theirs), max(mine) > max(theirs)
+            return _read(predicate, sooner if type(predicate) is p.Before else later, scene)
         case _:
             assert_never(predicate)
+
+
+def _read(leaf: p.Predicate, truth: Truth, scene: Scene) -> Truth:
+    if scene.grounds is not None:
+        scene.grounds.values[repr(leaf)] = truth
+    return truth
+
+
+def moments(mark: p.Mark, scene: Scene) -> Any:
+    """Return when an action was performed, or evidence in favour was made, or `OPEN`."""
+    if isinstance(mark, p.Performed):
+        return scene.facts.performed.get(mark.action, ())
+    if (records := _records(mark.kind, scene, current=type(mark) is p.Fresh)) is OPEN:
+        return OPEN
+    if records and isinstance(mark, p.Ever):
+        every = scene.facts.evidence[mark.kind, records[0].subject, None]
+        return [record.moment for record in every if record.holds and scene.counts(record)]
+    return [record.moment for record in records] * all(record.holds for record in records)
 
 
 def value(operand: p.Operand, scene: Scene) -> Any:
@@ -139,14 +184,14 @@ def _records(kind: str, scene: Scene, *, current: bool) -> Any:
     if (about := scene.subject(kind)) is None:
         return OPEN if scene.arguments is None else []
     subject, revision = about
-    outside = not scene.rulebook.provers[kind]
+    outside = kind in scene.rulebook.outside
     if outside and scene.awaited is not None and not scene.records(kind, subject, revision):
         scene.awaited.add(kind)
         return OPEN
     records = scene.records(kind, subject, revision if current else None)
     if scene.grounds is not None:
-        scene.grounds.evidence += [r for r in records if r not in scene.grounds.evidence]
-        said = {repr((r.revision, r.holds, sorted(map(str, r.fields.items())))) for r in records}
+        scene.grounds.evidence |= {record.moment: record for record in reversed(records[:8])}
+        said = {digest([r.revision, r.holds, r.fields]) for r in records}
         scene.grounds.values[f"{'fresh' if current else 'ever'} {kind}"] = [subject, sorted(said)]
     return records
 
@@ -155,6 +200,7 @@ def _agreed(said: list[Any], unknown: Any) -> Any:
     return said[0] if said and said.count(said[0]) == len(said) else unknown
 
 
+_NUMERAL = re.compile(r"-?[0-9]{1,99}(\.[0-9]{1,99})?([eE][-+]?[0-9]{1,3})?")
 _ORDER: dict[str, Callable[[Any, Any], bool]] = {
     "lt": operator.lt,
     "le": operator.le,
@@ -170,27 +216,22 @@ def compare(name: p.Operator, one: Any, other: Any) -> Truth:
             return None
         truths = [compare("eq", one, option) for option in other]
         return True if True in truths else None if None in truths else False
-    if _is_number(one) or _is_number(other):
-        one, other = _number(one, other), _number(other, one)
+    # A decimal is stored as text, so numerals are numbers wherever one is plainly meant.
+    as_numbers = name in _ORDER or isinstance(one, Decimal) or isinstance(other, Decimal)
+    this, that = _number(one, as_numbers), _number(other, as_numbers)
+    if this is not None and that is not None:
+        one, other = this, that
     if name in _ORDER:
-        comparable = type(one) is type(other) and isinstance(one, Decimal | str)
+        comparable = type(one) is type(other) and (type(one) is str or None not in (this, that))
         return _ORDER[name](one, other) if comparable else None
     if isinstance(one, list | tuple) and isinstance(other, list | tuple):
         one, other = list(one), list(other)
     if type(one) is not type(other) and one is not None and other is not None:
         return None
-    return None if one is MISSING else bool(one == other) == (name == "eq")
+    return bool(one == other) == (name == "eq")
 
 
-def _is_number(item: Any) -> bool:
-    return isinstance(item, int | float | Decimal) and not isinstance(item, bool)
-
-
-def _number(item: Any, beside: Any) -> Any:
-    """Return a number as a `Decimal`. A stored decimal is text, so text beside one is read too."""
-    if _is_number(item) or (isinstance(item, str) and isinstance(beside, Decimal)):
-        try:
-            return exact if (exact := Decimal(str(item))).is_finite() else MISSING
-        except ArithmeticError:
-            return MISSING
-    return item
+def _number(item: Any, from_text: bool) -> Decimal | None:
+    if type(item) in (int, float, Decimal) or (from_text and _NUMERAL.fullmatch(str(item))):
+        return exact if (exact := Decimal(str(item))).is_finite() else None
+    return None

@@ -10,6 +10,7 @@ from remit.core.usage import Tokens
 
 class _Event(Struct, frozen=True, tag=True):
     run_id: str
+    """A child's events go to its root's sink, under the child's own id."""
     seq: int
     """From 1 and without gaps, within one `run` or `resume` call."""
 
@@ -33,7 +34,7 @@ class ModelStarted(_Event, frozen=True):
 
 
 class TextDelta(_Event, frozen=True, gc=False):
-    """A piece of the proposer's answer. Calls by tools and selectors make no deltas."""
+    """A piece of the proposer's answer. Calls by tools, selectors and children make no deltas."""
 
     text: str
 
@@ -110,6 +111,16 @@ class EffectFinished(_Event, frozen=True):
     reason: str
 
 
+class ChildStarted(_Event, frozen=True):
+    agent: str
+    parent: str
+    resumed: bool
+
+
+class ChildFinished(_Event, frozen=True):
+    run: Run[Any]
+
+
 class RunFinished(_Event, frozen=True):
     """The one last event of every `run` or `resume` call."""
 
@@ -131,5 +142,7 @@ Event: TypeAlias = (
     | EffectStarted
     | EffectOutput
     | EffectFinished
+    | ChildStarted
+    | ChildFinished
     | RunFinished
 )

@@ -7,7 +7,7 @@ from remit.core import predicates as p
 from remit.core.evaluation import OPEN, Scene, evaluate, value
 from remit.core.facts import Evidence
 from remit.core.rulebook import CASE
-from remit.core.values import MISSING, encode
+from remit.core.values import MISSING, dig, encode
 
 _MUST = {
     "eq": "be",
@@ -40,19 +40,34 @@ def _obstacles(predicate: p.Predicate, scene: Scene, want: bool) -> Iterator[str
             yield from _obstacles(part, scene, want)
         case p.Because(part, text):
             yield text
-            for node in p.walk(part, ""):
+            for node in p.walk(part, "", scene.rulebook.claims):
                 if isinstance(node, p.Fresh | p.Ever):
                     yield from (_note(r) for r in _deciding(node, scene) if r.note and not r.holds)
         case p.All(parts) | p.AnyOf(parts) if (type(predicate) is p.All) == want:
             for part in parts:
                 yield from _obstacles(part, scene, want)
         case p.All(parts) | p.AnyOf(parts):
-            ways = dict.fromkeys(" ".join(_obstacles(part, scene, want)) for part in parts)
+            # What hangs on the case's inputs alone can never change, so it is no way out.
+            open_to_change = [part for part in parts if not _fixed(part, scene)] or parts
+            ways = dict.fromkeys(" ".join(_obstacles(way, scene, want)) for way in open_to_change)
             yield " Or else: ".join(ways) or "The rulebook never allows it."
         case p.Fresh() | p.Ever():
             yield _about_evidence(predicate, scene)
         case p.Performed(action):
             yield f"{action} has {'not been' if want else 'already been'} performed."
+        case p.Claim(name):
+            yield from _obstacles(scene.rulebook.claims[name], scene, want)
+        case p.Trusted(path):
+            argument = dig(scene.arguments, path)
+            if argument is MISSING or scene.origin_of is None:
+                yield f'"{path}" must {"" if want else "not "}come from a trusted source.'
+            else:
+                yield f'The value of "{path}" {scene.origin_of(argument).story()}.'
+        case p.Before(one, other) | p.After(one, other):
+            order = type(predicate).__name__.lower()
+            yield f"{_mark(one)} must {'' if want else 'not '}come {order} {_mark(other)}."
+            if want:
+                yield from _obstacles(one, scene, True)
         case p.Compare(name, left, right):
             must = f"must {'' if want else 'not '}{_MUST[name]}"
             yield f"{_operand(left, scene)} {must} {_operand(right, scene)}."
@@ -61,6 +76,16 @@ def _obstacles(predicate: p.Predicate, scene: Scene, want: bool) -> Iterator[str
                     yield _about_evidence(p.Fresh(side.kind), scene)
         case _:
             assert_never(predicate)
+
+
+def _fixed(predicate: p.Predicate, scene: Scene) -> bool:
+    changing = (p.Fresh, p.Ever, p.Performed, p.Trusted, p.Arg, p.Found, p.Revision)
+    nodes = p.walk(predicate, "", scene.rulebook.claims)
+    return not any(isinstance(node, changing) for node in nodes)
+
+
+def _mark(mark: p.Mark) -> str:
+    return mark.action if isinstance(mark, p.Performed) else f'"{mark.kind}" evidence'
 
 
 def _deciding(leaf: p.Fresh | p.Ever, scene: Scene) -> list[Evidence]:

@@ -1,11 +1,11 @@
 """What is known about a case: all that a rulebook can read."""
 
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 
 class Evidence(Struct, frozen=True, omit_defaults=True):
@@ -23,6 +23,8 @@ class Evidence(Struct, frozen=True, omit_defaults=True):
     note: str = ""
     fields: dict[str, Any] = {}
     """The parts of the result that the rulebook reads."""
+    moment: int = 0
+    """Its place among the case's evidence and performed actions."""
 
 
 def same_person(one: str, other: str) -> bool:
@@ -43,23 +45,30 @@ class _Family(Struct):
 class Facts:
     """A case's inputs, evidence and performed actions."""
 
-    __slots__ = ("_families", "evidence", "inputs", "once", "outcome", "performed", "revision")
-
     def __init__(self) -> None:
         self.inputs: Mapping[str, str | bool] = {}
         self.revision = 0
         """How many writes have been performed."""
         self.evidence: dict[tuple[str, str, str | None], list[Evidence]] = {}
         """By kind, subject and revision, oldest first. The revision `None` holds every one."""
-        self.performed: Counter[str] = Counter()
+        self.performed: dict[str, tuple[int, int]] = {}
+        """The moments at which each action was first and last performed."""
+        self.moment = 0
         self.once: set[str] = set()
         self.outcome: str | None = None
         self._families: dict[str, _Family] = {}
 
     def add(self, evidence: Iterable[Evidence]) -> None:
-        for record in evidence:
+        for made in evidence:
+            self.moment += 1
+            record = replace(made, moment=self.moment)
             for revision in (record.revision, None):
                 self.evidence.setdefault((record.kind, record.subject, revision), []).append(record)
+
+    def mark(self, action: str) -> None:
+        """Count a performed action. Its evidence comes after it."""
+        self.moment += 1
+        self.performed[action] = self.performed.get(action, [self.moment])[0], self.moment
 
     def move(self, subjects: Mapping[str, str]) -> None:
         """Count a performed write, which named one subject of each of these templates."""

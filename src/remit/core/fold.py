@@ -1,12 +1,12 @@
 """A case's state, as a fold over its records. It applies recorded decisions and makes none."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from datetime import datetime
 from typing import assert_never
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 
 from remit.core import history
 from remit.core import records as r
@@ -35,14 +35,41 @@ class RequestState(Struct, eq=False):
     resent: bool = False
     outcome: r.Outcome | None = None
     answer: Result | None = None
+    began: int = 0
+    ended: int = 0
+    """Where its intent and its outcome fall among the case's."""
+
+
+class Tally(Struct):
+    """What counts against a run's limits: its own doings, and all its descendants'."""
+
+    model_calls: int = 0
+    tokens: int = 0
+    micro_usd: int = 0
+    """Both are known usage, plus the reservations of calls whose usage is not known."""
+    children: int = 0
+    effects: Counter[str] = field(default_factory=Counter)
 
 
 class RunState:
     """One run, over every process that it has lived in."""
 
-    def __init__(self, run_id: str, started: r.Started, at: datetime, before: "RunState | None"):
+    def __init__(
+        self,
+        run_id: str,
+        started: r.Started,
+        at: datetime,
+        before: "RunState | None",
+        parent: "RunState | None",
+    ) -> None:
         self.run_id = run_id
         self.started = started
+        self.before = before
+        """The run whose conversation it continues."""
+        self.ancestors: list[RunState] = parent.lineage if parent else []
+        self.children: dict[int, RunState] = {}
+        """By the request that started each."""
+        self.rules, self.metadata = started.rules, started.metadata
         self.started_at = self.updated_at = at
         self.actions = started.actions
         self.pinned: Mapping[str, str] | None = None
@@ -68,14 +95,28 @@ class RunState:
         self.refusal = ""
         """The latest refusal in those steps."""
         self.reads: set[int] = set()
-        self.effects: Counter[str] = Counter()
+        self.tally = Tally()
 
         self.spends: list[Spend] = []
+        """Its own, without its children's."""
         self.calls: dict[int, tuple[r.Called, Spend]] = {}
         """The model calls that have not returned."""
-        self.model_calls = 0
-        self.charged_tokens = self.charged_micro_usd = 0
-        """Known usage, plus the reservations of calls whose usage is not known."""
+
+    @property
+    def lineage(self) -> "list[RunState]":
+        """This run, its parent, and so on up to the root."""
+        return [self, *self.ancestors]
+
+    def tree(self) -> "Iterator[RunState]":
+        yield self
+        for child in self.children.values():
+            yield from child.tree()
+
+    @property
+    def unfinished(self) -> bool:
+        """Whether it is live, lost its process, or waits for something."""
+        stopped = self.stopped
+        return stopped is None or (stopped.status.waiting and not stopped.cancelled)
 
     @property
     def requests(self) -> list[RequestState]:
@@ -117,16 +158,25 @@ class CaseState:
         """The write that has an intent and no known outcome. It excludes every other."""
         self.write_marks = 0
         """Grows whenever a write starts or ends, so that a reading of the world can be dated."""
-        self.adopted: r.RulesAdopted | None = None
+        self.performed: list[RequestState] = []
+        self.ticks = 0
+        self.vouched: dict[str, tuple[int, dict[str, RequestState]]] = {}
+        """An index that `provenance` keeps over `performed`, for each rulebook."""
+        self.adopted: dict[str, r.RulesAdopted] = {}
+        self.latest: RunState | None = None
+        """The root run that last started or resumed."""
         self.revisions: dict[str, str] = {}
         """The host revisions that the last run to stop saw."""
 
     @property
     def rulebook(self) -> Rulebook:
-        """The rulebook of the latest run."""
-        if self.adopted is None:
+        """The rulebook of the latest root run."""
+        return self.rulebook_of(self.latest) if self.latest else NO_RULES
+
+    def rulebook_of(self, run: RunState) -> Rulebook:
+        if run.rules is None:
             return NO_RULES
-        return msgspec.json.decode(self.adopted.rulebook, type=Rulebook)
+        return msgspec.json.decode(self.adopted[run.rules].rulebook, type=Rulebook)
 
     def apply(self, record: r.Record, run_id: str, at: datetime) -> None:
         match record:
@@ -134,11 +184,15 @@ class CaseState:
                 if not self.runs:
                     self.facts.inputs = record.inputs
                 before = self.sessions.get(record.session) if record.session else None
-                self.runs[run_id] = RunState(run_id, record, at, before)
+                parent = self.runs[record.parent[0]] if record.parent else None
+                run = self.runs[run_id] = RunState(run_id, record, at, before, parent)
                 if record.session:
-                    self.sessions[record.session] = self.runs[run_id]
+                    self.sessions[record.session] = run
+                if parent and record.parent:
+                    parent.children[record.parent[1]] = run
+                self.latest = run.lineage[-1]
             case r.RulesAdopted():
-                self.adopted = record
+                self.adopted[record.digest] = record
             case r.Submitted(evidence):
                 self.facts.add([evidence])
             case r.ApprovalDecided():
@@ -170,7 +224,10 @@ class CaseState:
             case r.Intent():
                 request = self.effects[record.effect_id] = run.conversation[record.request - 1]
                 request.intent, request.sender = record, run.owner
-                run.effects[request.proposal.action] += 1
+                request.began = self.ticks = self.ticks + 1
+                for one in run.lineage:
+                    one.tally.effects[request.proposal.action] += 1
+                    one.tally.children += record.effect == "child"
                 if record.once:
                     self.facts.once.add(record.once)
                 if record.effect == "write":
@@ -197,6 +254,8 @@ class CaseState:
                 if run.stopped and run.stopped.status is r.Status.BLOCKED:
                     run.idle = 0
                 run.owner, run.actions, run.stopped = owner, actions, None
+                run.rules, run.metadata = record.rules, {**run.metadata, **record.metadata}
+                self.latest = run.lineage[-1]
                 run.calls.clear()
                 for request in run.open:
                     if request.intent and request.intent.effect == "read":
@@ -215,6 +274,7 @@ class CaseState:
         run, intent = self.runs[request.run_id], request.intent
         assert intent is not None
         request.outcome, request.sender = outcome, None
+        request.ended = self.ticks = self.ticks + 1
         self.write_marks += intent.effect == "write"
         if outcome.status == "unknown":
             return
@@ -225,7 +285,8 @@ class CaseState:
             run.answer(request, outcome.reason, error=True)
             return
 
-        self.facts.performed[request.proposal.action] += 1
+        self.performed.append(request)
+        self.facts.mark(request.proposal.action)
         self.facts.add(outcome.evidence)
         if intent.effect == "write":
             self.facts.move(intent.subjects)
@@ -263,19 +324,18 @@ def _charge(run: RunState, record: r.Called | r.Returned | r.Reported, at: datet
     if isinstance(record, r.Called):
         run.spends.append(Spend(record.step, at, record.model))
         run.calls[record.call] = (record, run.spends[-1])
-        run.model_calls += 1
-        run.charged_tokens += record.reserved_tokens
-        run.charged_micro_usd += record.reserved_micro_usd
-        return
-    if isinstance(record, r.Returned):
-        called, spend = run.calls.pop(record.call)
-        spend.model, spend.tokens = record.model, record.tokens
-        spend.cost_micro_usd = record.cost_micro_usd
-        tokens, cost = called.reserved_tokens, called.reserved_micro_usd
+        tokens, cost = record.reserved_tokens, record.reserved_micro_usd
     else:
-        run.spends.append(Spend(record.step, at, None, record.tokens, record.cost_micro_usd))
-        tokens = cost = 0
-    if record.tokens is not None:
-        run.charged_tokens += record.tokens.input_tokens + record.tokens.output_tokens - tokens
-    if record.cost_micro_usd is not None:
-        run.charged_micro_usd += record.cost_micro_usd - cost
+        used, paid, held = record.tokens, record.cost_micro_usd, (0, 0)
+        if isinstance(record, r.Returned):
+            called, spend = run.calls.pop(record.call)
+            spend.model, spend.tokens, spend.cost_micro_usd = record.model, used, paid
+            held = called.reserved_tokens, called.reserved_micro_usd
+        else:
+            run.spends.append(Spend(record.step, at, None, used, paid))
+        tokens = 0 if used is None else used.input_tokens + used.output_tokens - held[0]
+        cost = 0 if paid is None else paid - held[1]
+    for one in run.lineage:
+        one.tally.model_calls += isinstance(record, r.Called)
+        one.tally.tokens += tokens
+        one.tally.micro_usd += cost

@@ -42,7 +42,7 @@ def once_key(action: str, scene: Scene, case_id: str) -> str | None:
 
 def awaited(predicate: Predicate, scene: Scene) -> tuple[str, ...]:
     """Return the kinds of outside evidence that could make `predicate` true on their own."""
-    if all(scene.rulebook.provers.values()):
+    if not scene.rulebook.outside:
         return ()
     kinds: set[str] = set()
     hoping = replace(scene, awaited=kinds, grounds=None)
@@ -61,10 +61,14 @@ def standing(action: Action, scene: Scene, case_id: str, *, reasons: bool = True
             return Standing("blocked", (already(rule.once, scene),))
         if key is None and scene.arguments is not None:
             return Standing("blocked", (f"The arguments do not fill in its key, {rule.once}.",))
-    if rule.when is not None and not evaluate(rule.when, scene):
-        why = explain(rule.when, replace(scene, grounds=None)) if reasons else ()
-        return Standing("blocked", why, rule.needs, awaited(rule.when, scene))
-    return Standing("needs_approval", (), rule.needs) if rule.needs else ADMISSIBLE
+    when = scene.rulebook.conditions.get(action.name)
+    if when is not None and not evaluate(when, scene):
+        why = explain(when, replace(scene, grounds=None)) if reasons else ()
+        return Standing("blocked", why, rule.needs, awaited(when, scene))
+    if not rule.needs or (rule.unless is not None and evaluate(rule.unless, scene, hope=False)):
+        return ADMISSIBLE
+    why = explain(rule.unless, scene) if reasons and rule.unless is not None else ()
+    return Standing("needs_approval", why, rule.needs)
 
 
 def already(once: bool | str, scene: Scene) -> str:
@@ -94,7 +98,7 @@ def notice(changes: Frontier) -> str:
             elif one.status == "blocked":
                 yield f"- {name} is blocked: {' '.join(one.reasons)}"
             elif one.status == "needs_approval":
-                yield f"- {name} may be proposed. Approval is asked for when you do."
+                yield f"- {name} may be proposed. If it needs approval, that is asked for."
             else:
                 yield f"- {name} may be proposed."
 

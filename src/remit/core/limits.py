@@ -3,8 +3,10 @@
 from collections.abc import Mapping
 from datetime import datetime
 from decimal import Decimal, InvalidOperation
+from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from remit.core.errors import RemitError, UsageError
 
@@ -16,6 +18,7 @@ class LimitReached(RemitError):
 
     def __init__(self, limit: str, detail: str) -> None:
         super().__init__(f"{detail} Raise Limits({limit}=...) and resume.")
+        self.limit = limit
 
 
 class Limits(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -31,6 +34,10 @@ class Limits(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """Effects started, reads included."""
     per_action: Mapping[str, int] = {}
     """Effects started, by action name."""
+
+    children: int = 32
+    """Child agents started, at any depth."""
+    child_depth: int = 3
 
     tokens: int | None = None
     """Input plus output tokens."""
@@ -60,9 +67,17 @@ class Limits(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     preview_chars: int = 32_000
     """How much of a result the model sees at a time. The journal keeps all of it."""
 
+    on_approval: Literal["wait", "refuse"] = "wait"
+    """With `refuse`, a request that needs approval is refused, and the run goes on unattended."""
+    on_overspend: Literal["discard", "keep"] = "discard"
+    """Whether a step's proposals count if it spent more than could be reserved. The run stops."""
+
     def __post_init__(self) -> None:
         numbers = {name: getattr(self, name) for name in self.__struct_fields__}
         del numbers["per_action"], numbers["cost_usd"], numbers["deadline"]
+        for name, choices in _CHOICES.items():
+            if (choice := numbers.pop(name)) not in choices:
+                raise UsageError(f"Limits.{name} must be one of {choices}, not {choice!r}.")
         numbers |= {f"per_action[{name!r}]": most for name, most in self.per_action.items()}
         for name, value in numbers.items():
             if value is None and name in _OPTIONAL:
@@ -75,6 +90,23 @@ class Limits(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         if self.deadline is not None and getattr(self.deadline, "tzinfo", None) is None:
             raise UsageError("Limits.deadline must be a datetime with a time zone.")
         self.cost_micro_usd  # noqa: B018 (reading it validates it)
+
+    def within(self, outer: "Limits") -> "Limits":
+        """Return these limits, narrowed wherever `outer` is stricter."""
+        mine, theirs = asdict(self), asdict(outer)
+        keys: dict[str, Any] = {"cost_usd": lambda usd: Decimal(str(usd))}
+        keys |= {name: choices.index for name, choices in _CHOICES.items()}
+        both = [mine.pop("per_action"), theirs["per_action"]]
+        per_action = {a: min(one[a] for one in both if a in one) for a in {**both[0], **both[1]}}
+        least = {
+            name: min(
+                (v for v in (value, theirs[name]) if v is not None),
+                key=keys.get(name),
+                default=None,
+            )
+            for name, value in mine.items()
+        }
+        return Limits(per_action=per_action, **least)  # type: ignore[arg-type]
 
     @property
     def cost_micro_usd(self) -> int | None:
@@ -90,3 +122,5 @@ class Limits(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 _OPTIONAL = {"model_calls", "tool_calls", "tokens", "output_tokens", "seconds"}
 _POSITIVE = {"idle_steps", "output_tokens", "preview_chars"}
+_CHOICES = {"on_approval": ("refuse", "wait"), "on_overspend": ("discard", "keep")}
+"""The stricter first."""

@@ -3,7 +3,7 @@
 A predicate is true, false or unknown, and only true admits. `evaluation` gives the meanings.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from decimal import Decimal
 from typing import Any, Literal, NoReturn, TypeAlias, cast
 
@@ -150,7 +150,31 @@ class Compare(_Condition, frozen=True):
     right: Operand
 
 
-Predicate: TypeAlias = All | AnyOf | Not | Otherwise | Because | Fresh | Ever | Performed | Compare
+class Claim(_Condition, frozen=True):
+    name: str
+
+
+class Trusted(_Condition, frozen=True):
+    path: str
+
+
+Mark: TypeAlias = Fresh | Ever | Performed
+"""What can be placed in time: evidence in favour, or an action's being performed."""
+
+
+class Before(_Condition, frozen=True):
+    one: Mark
+    other: Mark
+
+
+class After(_Condition, frozen=True):
+    one: Mark
+    other: Mark
+
+
+Predicate: TypeAlias = (
+    All | AnyOf | Not | Otherwise | Because | Mark | Compare | Claim | Trusted | Before | After
+)
 
 
 def all_of(*parts: Predicate) -> Predicate:
@@ -163,19 +187,39 @@ def any_of(*parts: Predicate) -> Predicate:
     return AnyOf(tuple(p for one in parts for p in (one.parts if type(one) is AnyOf else [one])))
 
 
-def fresh(kind: str) -> Predicate:
+def fresh(kind: str) -> Fresh:
     """What current evidence of this kind says. Unknown if there is none."""
     return Fresh(kind)
 
 
-def ever(kind: str) -> Predicate:
+def ever(kind: str) -> Ever:
     """What the most recent evidence of this kind says, even if it has lapsed."""
     return Ever(kind)
 
 
-def performed(action: str) -> Predicate:
+def performed(action: str) -> Performed:
     """Whether this action has been performed on the case."""
     return Performed(action)
+
+
+def claim(name: str) -> Predicate:
+    """The rulebook's claim of this name."""
+    return Claim(name)
+
+
+def trusted(path: str) -> Predicate:
+    """Whether an argument came from the user's request, the host or a trusted result field."""
+    return Trusted(path)
+
+
+def before(one: Mark, other: Mark) -> Predicate:
+    """Whether `one` has happened, and first did so before `other` ever did."""
+    return Before(one, other)
+
+
+def after(one: Mark, other: Mark) -> Predicate:
+    """Whether `one` has happened since `other` last did, if it ever has."""
+    return After(one, other)
 
 
 def arg(path: str) -> Operand:
@@ -203,21 +247,31 @@ def found(kind: str, path: str) -> Operand:
     return Found(kind, path)
 
 
-def walk(node: object, where: str, depth: int = 0) -> Iterator[Predicate | Operand]:
-    """Yield every node of a predicate. Raises `UsageError` if it is not one."""
+def walk(
+    node: object, where: str, claims: Mapping[str, Predicate], depth: int = 0
+) -> Iterator[Predicate | Operand]:
+    """Yield every node of a predicate and of its claims. Raises `UsageError` if it is not one."""
     if not isinstance(node, Predicate):
         hint = " Compare it, as in .eq(True)." if isinstance(node, _Value) else ""
         raise UsageError(f"{where} must be a condition from remit.rules, not {node!r}.{hint}")
     if depth > MAX_DEPTH:
-        raise UsageError(f"{where} is nested more than {MAX_DEPTH} deep.")
+        raise UsageError(f"{where} is nested more than {MAX_DEPTH} deep, or has a claim in itself.")
     yield node
+    parts: Iterable[object] = ()
     match node:
-        case All(parts) | AnyOf(parts):
-            for part in parts:
-                yield from walk(part, where, depth + 1)
+        case All() | AnyOf():
+            parts = node.parts
         case Not(part) | Otherwise(part) | Because(part):
-            yield from walk(part, where, depth + 1)
+            parts = [part]
+        case Claim(name) if name in claims:
+            parts = [claims[name]]
+        case Before(one, other) | After(one, other):
+            if not (isinstance(one, Mark) and isinstance(other, Mark)):
+                raise UsageError(f"{where} can order only fresh(), ever() and performed().")
+            parts = [one, other]
         case Compare(_, left, right):
             yield from (left, right)
         case _:
             pass
+    for inner in parts:
+        yield from walk(inner, where, claims, depth + 1)

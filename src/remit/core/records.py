@@ -11,6 +11,7 @@ from typing import Any, Literal, TypeAlias, get_args
 
 from msgspec import Raw, Struct
 
+from remit.core.actions import Effect
 from remit.core.facts import Evidence
 from remit.core.frontier import Standing
 from remit.core.messages import Prompt, Turn
@@ -52,7 +53,7 @@ class _Record(Struct, frozen=True, omit_defaults=True):
 
 
 class RulesAdopted(_Record, frozen=True):
-    """The rulebook that the next record's run works under, if the case's last run had another."""
+    """A rulebook that a run on this case works under. It is stored when it is first used."""
 
     digest: str
     rulebook: Raw
@@ -67,6 +68,13 @@ class Started(_Record, frozen=True):
     inputs: Mapping[str, str | bool] = {}
     session: str | None = None
     metadata: Mapping[str, Any] = {}
+    rules: str | None = None
+    """The digest of its rulebook, if it has one."""
+    trusts_task: bool = True
+    trusted: tuple[Any, ...] = ()
+    """Values that the host vouches for."""
+    parent: tuple[str, int] | None = None
+    """For a child, the run and the request that started it."""
 
 
 class Resumed(_Record, frozen=True):
@@ -74,6 +82,9 @@ class Resumed(_Record, frozen=True):
 
     owner: str
     actions: tuple[str, ...]
+    rules: str | None = None
+    metadata: Mapping[str, Any] = {}
+    """Laid over the run's metadata, key by key."""
 
 
 class Pinned(_Record, frozen=True):
@@ -88,6 +99,7 @@ class Stopped(_Record, frozen=True):
     output: str | None = None
     outcome: str | None = None
     awaits: tuple[str, ...] = ()
+    limit: str | None = None
     cancelled: bool = False
     """True also when cancelling left the run in doubt."""
     frontier: Mapping[str, Standing] | None = None
@@ -178,7 +190,7 @@ class Intent(_Record, frozen=True):
     request: int
     effect_id: str
     arguments: Raw
-    effect: Literal["read", "write"] = "write"
+    effect: Effect = "write"
     capability: str | None = None
     approval: str | None = None
     """With a capability and no approval, the authority granted it."""
@@ -209,6 +221,8 @@ class Outcome(_Record, frozen=True):
     """The person who settled it."""
     may_continue: bool = False
     """For an unknown outcome: the process that started it may still be at work."""
+    once: str | None = None
+    """A `once` key that it takes back, when it was performed after being settled as refused."""
 
 
 class Submitted(_Record, frozen=True):
@@ -221,6 +235,8 @@ class Forgotten(_Record, frozen=True):
     """The tombstone: the content of every earlier record was erased, and the case is closed."""
 
     by: str
+    keys: tuple[str, ...] = ()
+    """The keys that the case goes on holding."""
 
 
 Record: TypeAlias = (

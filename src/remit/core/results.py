@@ -1,11 +1,12 @@
 """What a host is told about a run."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from datetime import datetime
 from typing import Any, Generic, Literal
 
 import msgspec
 from msgspec import Raw, Struct
+from msgspec.structs import replace
 from typing_extensions import TypeVar
 
 from remit.core.errors import Unfinished
@@ -13,7 +14,7 @@ from remit.core.facts import Evidence
 from remit.core.fold import CaseState, RequestState, RunState
 from remit.core.frontier import ADMISSIBLE, Frontier
 from remit.core.records import Status
-from remit.core.usage import Usage, usage_of
+from remit.core.usage import Spend, Usage, usage_of
 
 Output_co = TypeVar("Output_co", covariant=True, default=str)
 
@@ -23,6 +24,8 @@ class Approval(Struct, frozen=True, kw_only=True):
 
     id: str
     run_id: str
+    """The run to resume. For a child's request, that is the root."""
+    agent: str
     case_id: str
     principal: str
     action: str
@@ -63,6 +66,8 @@ class Request(Struct, frozen=True, kw_only=True):
 
     number: int
     step: int
+    label: str | None
+    """The step's."""
     at: datetime
     action: str
     proposed: str
@@ -105,6 +110,8 @@ class Report(Struct, frozen=True, kw_only=True):
     pending: tuple[Approval, ...]
     awaits: tuple[str, ...]
     """The kinds of outside evidence that it waits for."""
+    limit: str | None
+    """The field of `Limits` that stopped it."""
     in_doubt: Effect | None
     """The write, of any run on the case, whose outcome must be settled first."""
     requests: tuple[Request, ...]
@@ -112,6 +119,10 @@ class Report(Struct, frozen=True, kw_only=True):
     revisions: Mapping[str, str]
     """The host's revisions when it stopped."""
     usage: Usage
+    """With its children's, each under the step that started it."""
+    parent: str | None
+    children: "Mapping[int, Report]"
+    """By the number of the request that started each."""
 
     @property
     def effects(self) -> tuple[Effect, ...]:
@@ -147,9 +158,10 @@ def approval_of(case: CaseState, request: RequestState) -> Approval | None:
         return None
     return Approval(
         id=asked.id,
-        run_id=request.run_id,
+        run_id=(run := case.runs[request.run_id]).lineage[-1].run_id,
+        agent=run.started.agent,
         case_id=case.case_id,
-        principal=case.runs[request.run_id].started.commission.principal,
+        principal=run.started.commission.principal,
         action=request.proposal.action,
         arguments=_data(asked.arguments),
         capability=asked.capability,
@@ -166,7 +178,7 @@ def approval_of(case: CaseState, request: RequestState) -> Approval | None:
 
 def effect_of(request: RequestState) -> Effect | None:
     intent, outcome = request.intent, request.outcome
-    if intent is None:
+    if intent is None or intent.effect == "child" or intent.effect == "join":
         return None
     return Effect(
         id=intent.effect_id,
@@ -181,11 +193,12 @@ def effect_of(request: RequestState) -> Effect | None:
     )
 
 
-def _request_of(case: CaseState, request: RequestState) -> Request:
+def request_of(case: CaseState, request: RequestState) -> Request:
     intent, answer, grounds = request.intent, request.answer, request.intent or request.asked
     return Request(
         number=request.number,
         step=request.step,
+        label=case.runs[request.run_id].labels[request.step - 1],
         at=request.at,
         action=request.proposal.action,
         proposed=request.proposal.arguments,
@@ -201,8 +214,10 @@ def _request_of(case: CaseState, request: RequestState) -> Request:
 
 
 def pending_of(case: CaseState, run: RunState) -> tuple[Approval, ...]:
-    """Return the run's approvals that nobody has decided."""
-    waiting = (one for one in run.open if not one.decided and not one.intent)
+    """Return the approvals that nobody has decided, of the run and of its children."""
+    waiting = (
+        one for member in run.tree() for one in member.open if not (one.decided or one.intent)
+    )
     return tuple(filter(None, (approval_of(case, request) for request in waiting)))
 
 
@@ -231,7 +246,7 @@ def _fields(case: CaseState, run: RunState) -> dict[str, Any]:
         "task": started.task.text,
         "session": started.session,
         "inputs": dict(case.facts.inputs),
-        "metadata": started.metadata,
+        "metadata": run.metadata,
         "started_at": run.started_at,
         "updated_at": run.updated_at,
         "status": stopped.status if stopped else None,
@@ -240,9 +255,19 @@ def _fields(case: CaseState, run: RunState) -> dict[str, Any]:
         "text": stopped.output if stopped else None,
         "pending": pending_of(case, run),
         "awaits": stopped.awaits if stopped else (),
+        "limit": stopped.limit if stopped else None,
         "in_doubt": effect_of(in_doubt) if in_doubt else None,
-        "requests": tuple(_request_of(case, request) for request in run.requests),
+        "requests": tuple(request_of(case, request) for request in run.requests),
         "frontier": {} if known is None else {a: known.get(a, ADMISSIBLE) for a in names},
         "revisions": stopped.revisions if stopped else {},
-        "usage": usage_of(run.spends, run.labels),
+        "usage": usage_of([*_spends(run)], run.labels),
+        "parent": started.parent[0] if started.parent else None,
+        "children": {number: report_of(case, child) for number, child in run.children.items()},
     }
+
+
+def _spends(run: RunState) -> Iterator[Spend]:
+    yield from run.spends
+    for number, child in run.children.items():
+        step = run.conversation[number - 1].step
+        yield from (replace(spend, step=step) for spend in _spends(child))

@@ -108,11 +108,11 @@ def fill(template: str, arguments: Mapping[str, Any] | None) -> str | None:
         return None
     # Several values are quoted, or ("a:b", "c") and ("a", "b:c") would name the same thing.
     spell = json.dumps if len(found) > 1 else str
-    return _PLACEHOLDER.sub(lambda match: spell(_spelling(found[match[1]])), template)
+    return _PLACEHOLDER.sub(lambda match: spell(spelling(found[match[1]])), template)
 
 
-def _spelling(value: str | float | Decimal) -> str:
-    """Spell equal numbers alike: 17, 17.0 and 17.00 are one key."""
+def spelling(value: str | float | Decimal) -> str:
+    """Return a scalar as text. Equal numbers are spelt alike: 17, 17.0 and 17.00 are one."""
     if isinstance(value, float | Decimal) and abs((exact := Decimal(str(value))).adjusted()) < 99:
-        return format(exact.normalize(), "f")
+        return text.rstrip("0").rstrip(".") if "." in (text := format(exact, "f")) else text
     return str(value)

@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping
 
+import msgspec
+
 from remit.core.evaluation import Scene, evaluate
 from remit.core.facts import Evidence
 from remit.core.rulebook import CASE
-from remit.core.values import MISSING, dig
+from remit.core.values import MISSING, dig, encode
 
 About = Mapping[str, tuple[str, str] | None]
 
@@ -35,6 +37,7 @@ def verify(action: str, scene: Scene, before: About | None) -> tuple[Evidence, .
             continue
         read = {path: dig(scene.result, path) for path in sorted(rulebook.fields.get(kind, ()))}
         fields = {path: value for path, value in read.items() if value is not MISSING}
+        fields = msgspec.json.decode(encode(fields))  # As another process will read them.
         by, at = scene.principal, scene.now
         made.append(Evidence(kind, holds, subject, revision, by, at, action, fields=fields))
     return tuple(made)

@@ -17,6 +17,13 @@ AUTHORITY_SECONDS = 30
 
 async def consult(ex: Execution, valid: Valid, capability: str) -> Answer:
     """Return the authority's answer. Only an explicit grant is one."""
+    answer = await _consult(ex, valid, capability)
+    if isinstance(answer, Ask) and ex.limits.on_approval == "refuse":
+        return Deny("it would need approval, and this run does not wait for any")
+    return answer
+
+
+async def _consult(ex: Execution, valid: Valid, capability: str) -> Answer:
     if (authority := ex.services.authority) is None:
         return Ask()
     question = Question(
@@ -64,7 +71,7 @@ async def _preview(
     ex: Execution, number: int, valid: Valid, revisions: Mapping[str, str]
 ) -> str | None:
     name, arguments = valid.action.name, valid.arguments
-    if (preview := getattr(ex.agent.ports[name], "preview", None)) is None:
+    if (preview := getattr(ex.agent.ports.get(name), "preview", None)) is None:
         return None
     context = ex.context(ex.run.conversation[number - 1].step, arguments.data, revisions)
     try:

@@ -41,21 +41,28 @@ class Budget:
         self._measured: dict[tuple[int, int], _Measured] = {}
         self._served: dict[str, set[str]] = {}
         """For each requested model, the others that have answered in its place."""
-        self.unpriced_report = False
+        self.broken: str | None = None
+        """Why the caps can no longer be kept, if they cannot."""
+
+    def reported(self, cost_micro_usd: int | None) -> None:
+        if cost_micro_usd is None and self._micro_usd is not None:
+            self.broken = "Usage was reported without a cost, so Limits.cost_usd cannot be kept."
 
     def check(self) -> None:
-        """Stop a run whose own reports, which nothing can reserve for, have used up a cap."""
-        run = self._ex.run
-        if self._tokens is not None and run.charged_tokens > self._tokens:
-            raise LimitReached("tokens", f"The run has been charged {run.charged_tokens} tokens.")
-        if self._micro_usd is not None and run.charged_micro_usd > self._micro_usd:
-            raise LimitReached(
-                "cost_usd", f"The run has been charged {_usd(run.charged_micro_usd)}."
-            )
-        if self._micro_usd is not None and self.unpriced_report:
-            raise UsageError(
-                "Usage was reported without a cost, so Limits.cost_usd cannot be kept."
-            )
+        """Stop a run that has spent what nothing could reserve for."""
+        if self.broken:
+            raise UsageError(self.broken)
+        if self._tokens is not None and (left := self._left()[0]) < 0:
+            raise LimitReached("tokens", f"Reported usage has passed the cap by {-left} tokens.")
+        if self._micro_usd is not None and (left := self._left()[1]) < 0:
+            raise LimitReached("cost_usd", f"Reported usage has passed the cap by {_usd(-left)}.")
+
+    def _left(self) -> tuple[int, int]:
+        """Return the tokens and money that every run up the line can still spare."""
+        caps = [(one.limits, one.run.tally) for one in self._ex.lineage]
+        tokens = (c.tokens - tally.tokens for c, tally in caps if c.tokens is not None)
+        money = (m - tally.micro_usd for c, tally in caps if (m := c.cost_micro_usd) is not None)
+        return min(tokens, default=0), min(money, default=0)
 
     async def reserve(self, provider: Provider, request: ModelRequest, step: int) -> Reservation:
         """Count a call, and hold its upper bound against the caps. Raises if it does not fit."""
@@ -65,9 +72,14 @@ class Budget:
 
         def decide() -> Decision[Reservation | None]:
             ex.interrupts.check()
-            call, most = ex.run.model_calls + 1, ex.limits.model_calls
-            if most is not None and call > most:
-                raise LimitReached("model_calls", f"The run made its {most} model calls.")
+            if self.broken:
+                raise UsageError(self.broken)
+            for one in ex.lineage:
+                if (
+                    most := one.limits.model_calls
+                ) is not None and one.run.tally.model_calls >= most:
+                    raise LimitReached("model_calls", f"The run made its {most} model calls.")
+            call = ex.run.tally.model_calls + 1
             if bound is None:
                 called = Called(call, step, provider.model)
                 return [called], Reservation(called, ex.limits.output_tokens)
@@ -79,28 +91,29 @@ class Budget:
 
         while (reservation := await ex.commit(decide, sync=capped)) is None:
             await ex.pause()
+        ex.reserved.add((ex.run_id, reservation.called.call))
         return reservation
 
     def _fit(self, model: str, bound: Bound, most_input: int) -> tuple[int, int] | None:
         """Return the allowance that fits and the cost to hold, or `None` to await other calls."""
-        run, own = self._ex.run, self._ex.limits.output_tokens
+        own = self._ex.limits.output_tokens
         wanted = allowance = own if own is not None and bound.output_tokens else bound.output_tokens
         least, rates = min(bound.min_output_tokens, wanted), (0, 0)
         short = None
         if self._tokens is not None:
-            left = self._tokens - run.charged_tokens
+            left = self._left()[0]
             if (allowance := min(allowance, left - most_input)) < least:
                 need = f"may take {most_input + least} tokens, and {max(left, 0)} are left"
                 short = LimitReached("tokens", f"The next model call {need}.")
         if self._micro_usd is not None and most_input + wanted:
-            rates, left = self._dearest(model, most_input), self._micro_usd - run.charged_micro_usd
+            rates, left = self._dearest(model, most_input), self._left()[1]
             spare = left * PICO_PER_MICRO - most_input * rates[0]
             allowance = min(allowance, spare // rates[1] if rates[1] else allowance)
             if short is None and (allowance < least or spare < 0):
                 cost = _usd(_ceil(most_input * rates[0] + least * rates[1]))
                 need = f"may cost {cost}, and {_usd(max(left, 0))} is left"
                 short = LimitReached("cost_usd", f"The next model call {need}.")
-        if (short or allowance < wanted) and run.calls:
+        if (short or allowance < wanted) and self._ex.reserved:
             return None  # They will give back what they do not use.
         if short:
             raise short
@@ -131,24 +144,26 @@ class Budget:
 
     def settle(
         self, provider: Provider, request: ModelRequest, held: Reservation, passes: Sequence[Pass]
-    ) -> tuple[int | None, str | None]:
-        """Return a call's cost, and how the provider broke its bound if it did."""
+    ) -> int | None:
+        """Return a call's cost, and note whether the provider broke its bound."""
         costs = [self._cost(one.model, provider.model, one.tokens) for one in passes]
         cost = None if None in costs else sum(filter(None, costs))
         if held.bound is None:
-            return cost, None
+            return cost
         self._served.setdefault(provider.model, set()).update(one.model for one in passes)
         billed = sum(one.tokens.input_tokens for one in passes)
         tokens = billed + sum(one.tokens.output_tokens for one in passes)
         if billed and len(passes) == 1:
             measured = _Measured(request, list(request.history), held.bound.input_tokens, billed)
             self._measured[id(provider), id(request.history[0])] = measured
-        called = held.called
+        called, over = held.called, None
         if tokens > called.reserved_tokens:
-            return cost, f"{tokens} tokens, over its bound of {called.reserved_tokens}"
-        if self._micro_usd is not None and cost is not None and cost > called.reserved_micro_usd:
-            return cost, f"{_usd(cost)}, over its bound of {_usd(called.reserved_micro_usd)}"
-        return cost, None
+            over = f"{tokens} tokens, over its bound of {called.reserved_tokens}"
+        elif self._micro_usd is not None and cost is not None and cost > called.reserved_micro_usd:
+            over = f"{_usd(cost)}, over its bound of {_usd(called.reserved_micro_usd)}"
+        if over:
+            self.broken = f"{provider.model} billed {over}, so the caps cannot be kept."
+        return cost
 
     def _cost(self, served: str, requested: str, tokens: Tokens) -> int | None:
         price = self._price(served, requested)

@@ -1,5 +1,6 @@
 """Tools whose actions are known only once they are connected, such as an MCP server's."""
 
+import asyncio
 from contextlib import AsyncExitStack
 
 from msgspec.structs import replace
@@ -7,28 +8,42 @@ from msgspec.structs import replace
 from remit.core import values
 from remit.core.errors import UsageError
 from remit.core.records import Pinned
-from remit.engine.definition import grant
+from remit.engine.definition import check, grant
 from remit.engine.execution import Execution
+from remit.ports.cancel import outlast
 
 
-async def connect(ex: Execution, stack: AsyncExitStack) -> None:
-    """Connect each toolset until `stack` closes, and add its actions to this call's agent.
+async def connect(ex: Execution) -> None:
+    """Connect the toolsets, all at once, and add their actions to this call's agent.
 
     The first connection pins them. After a resume, a new one is left out and a changed one stops
     the run, so a server cannot widen what the run began with.
     """
-    agent = ex.agent
-    with ex.interrupts.scope():
-        resources = ex.services.resources
-        ports = [await stack.enter_async_context(one.connect(resources)) for one in agent.toolsets]
-    actions, by_name = grant(ports, agent.actions)
+    agent, opening = ex.agent, []
+    try:
+        with ex.interrupts.scope():
+            async with asyncio.TaskGroup() as group:
+                for toolset in agent.toolsets:
+                    ex.connections.append(stack := AsyncExitStack())
+                    connection = toolset.connect(ex.services.resources)
+                    opening.append(group.create_task(stack.enter_async_context(connection)))
+    except ExceptionGroup as errors:
+        raise errors.exceptions[0] from None
+    actions, ports = grant([task.result() for task in opening], agent.actions)
     digests = {name: values.digest([a.description, a.schema]) for name, a in actions.items()}
     if (pinned := ex.run.pinned) is None:
         pinned = digests
     elif changed := [name for name, digest in pinned.items() if digests.get(name) != digest]:
         raise UsageError(f"These tools have changed or gone since the run began: {changed}.")
     actions = {**agent.actions, **{name: actions[name] for name in pinned}}
-    agent.rulebook.check_actions(actions)
-    ex.agent = replace(agent, actions=actions, ports={**agent.ports, **by_name}, toolsets=())
+    check(agent := replace(agent, actions=actions, ports={**agent.ports, **ports}, toolsets=()))
+    ex.agent = agent
     if ex.run.pinned is None:
         await ex.record(Pinned(digests))
+
+
+async def disconnect(ex: Execution) -> None:
+    """The run's ending is recorded by now, so a failed farewell changes nothing."""
+    if ex.connections:
+        closing = (stack.aclose() for stack in ex.connections)
+        await outlast(asyncio.gather(*closing, return_exceptions=True))

@@ -12,10 +12,10 @@ from remit.core.evaluation import Scene
 from remit.core.facts import Evidence, same_person
 from remit.core.limits import Limits
 from remit.core.results import Approval, Effect, approval_of, effect_of
-from remit.engine.interrupts import CANCELLED
+from remit.engine.closing import cancel_run
 from remit.engine.ledger import Decision
+from remit.engine.ownership import check_root
 from remit.engine.services import Services, check_name
-from remit.engine.settlement import closing
 
 MAX_NOTE_CHARS = 100_000
 
@@ -133,6 +133,9 @@ async def submit(
 
     def decide() -> Decision[Evidence]:
         case, rulebook = ledger.case, ledger.case.rulebook
+        for run in case.runs.values():  # A child, or another agent's run, may be what wants it.
+            if kind not in rulebook.provers and run.stopped and kind in run.stopped.awaits:
+                rulebook = case.rulebook_of(run)
         if not case.runs:
             raise UsageError(f'This journal has no run on a case "{case_id}".')
         if kind not in rulebook.provers:
@@ -166,17 +169,6 @@ async def submit(
 
 
 async def cancel(services: Services, run_id: str) -> None:
-    """Cancel a run that waits, or has lost its process."""
     ledger = await services.ledger_of("run", run_id)
-    owner = ledger.case.runs[run_id].owner
-    gone = owner is not None and await services.journal.presence(owner) != "live"
-
-    def decide() -> Decision[None]:
-        run = ledger.case.runs[run_id]
-        if run.owner and not (gone and run.owner == owner):
-            raise UsageError(f'The run "{run_id}" is live in another process. Cancel it there.')
-        if run.stopped and (run.stopped.cancelled or run.stopped.status is r.Status.COMPLETED):
-            return (), None
-        return closing(ledger.case, run, CANCELLED), None
-
-    await ledger.commit(run_id, decide)
+    check_root(ledger.case.runs[run_id])
+    await cancel_run(services, ledger, run_id)

@@ -1,13 +1,15 @@
 """An agent as the engine needs it, checked once and shared by all of its runs."""
 
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Annotated, Any, TypeAlias
 
-from msgspec import Struct
+from msgspec import Meta, Struct
+from msgspec.structs import replace
 
-from remit.core.errors import UsageError
+from remit.core.errors import UsageError, suggest
 from remit.core.limits import Limits
 from remit.core.messages import Effort
+from remit.core.narrowing import narrow
 from remit.core.output import Output
 from remit.core.rulebook import Rulebook
 from remit.ports import Action, EffectPort, Guard, Proposer, Provider, Toolset
@@ -31,9 +33,69 @@ class Definition(Struct, frozen=True, kw_only=True):
     """Not yet connected. Their actions join the others when a run connects them."""
     guards: Sequence[Guard]
     rulebook: Rulebook
-    revisions: Revisions | None
+    revisions: Sequence[Revisions]
+    children: "Mapping[str, ChildTerms]"
+    """By the name of the action that starts each."""
+    borrows: Sequence[str]
+    """Tools of its parent's that it names. With any, it can run only as a child."""
     output: Output
     limits: Limits
+    owes_outcome: bool = True
+    """False where the run is one request, and the case's outcome is another's business."""
+
+
+class ChildTerms(Struct, frozen=True):
+    agent: Definition
+    background: bool
+
+
+_CHILDREN = {"children": Annotated[list[int], Meta(min_length=1, max_length=256)]}
+WAIT = Action.of(
+    "children.wait", "Wait for children, and get their answers.", _CHILDREN, effect="join"
+)
+STOP = Action.of(
+    "children.stop", "Stop children that are not needed now.", _CHILDREN, effect="join"
+)
+
+
+def check(agent: Definition) -> None:
+    """Raise `UsageError` unless the rules and the children fit the agent's tools, all known."""
+    agent.rulebook.check_actions(agent.actions)
+    for child in agent.children.values():
+        narrowed(agent, child.agent)
+
+
+def narrowed(parent: Definition, child: Definition) -> Definition:
+    """Return a child as it runs under this parent. Raises `UsageError` if it would have more."""
+    whose = f'The child "{child.name}" of "{parent.name}"'
+    if child.toolsets:
+        raise UsageError(
+            f"{whose} cannot connect tools of its own. Name its parent's: tools=[NAME]."
+        )
+    for name in child.actions:
+        if parent.ports.get(name) is not child.ports.get(name):
+            raise UsageError(
+                f'{whose} has "{name}", and a child can only narrow its parent\'s tools. Grant the '
+                f'parent the same object, or let the child name its parent\'s: tools=["{name}"].'
+            )
+    for name in [name for name in child.borrows if name not in parent.ports]:
+        raise UsageError(f'{whose} names "{name}"{suggest(name, parent.ports)}: no such tool.')
+    bound = replace(
+        child,
+        actions={**{name: parent.actions[name] for name in child.borrows}, **child.actions},
+        ports={**{name: parent.ports[name] for name in child.borrows}, **child.ports},
+        borrows=(),
+        guards=(*parent.guards, *child.guards),
+        revisions=[
+            *(one for one in child.revisions if one not in parent.revisions),
+            *parent.revisions,
+        ],
+    )
+    child.rulebook.check_actions(bound.actions)
+    bound = replace(bound, rulebook=narrow(parent.rulebook, child.rulebook))
+    for grandchild in child.children.values():
+        narrowed(bound, grandchild.agent)
+    return bound
 
 
 def grant(
@@ -48,6 +110,8 @@ def grant(
         for action in port.actions:
             if action.name in actions or action.name in taken or action.name.startswith("remit."):
                 raise UsageError(f'The tool name "{action.name}" is taken. Use @tool(name=...).')
+            if action.effect not in ("read", "write"):
+                raise UsageError(f'{action.name}: effect must be "read" or "write".')
             actions[action.name], ports[action.name] = action, port
     if len(actions) > MAX_ACTIONS:
         raise UsageError(f"An agent takes at most {MAX_ACTIONS} tools, not {len(actions)}.")

@@ -1,7 +1,7 @@
 """Performing admitted requests, and recording how each ended."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 
 import msgspec
@@ -14,11 +14,9 @@ from remit.core.errors import JournalError, Refused, describe
 from remit.core.records import NULL, Intent, Outcome
 from remit.core.verification import About, subjects_of, verify
 from remit.engine.execution import Execution
-from remit.engine.ledger import Decision
 from remit.engine.models import charged_to
 from remit.engine.reading import READ_ON, read_on
-from remit.ports import AdmittedRequest
-from remit.ports.cancel import outlast
+from remit.ports import AdmittedRequest, KeyTaken
 
 SAVE_PAUSES = (0.1, 0.5, 2.0)
 """An outcome is the one record that cannot be made again, so it outwaits a short failure."""
@@ -47,33 +45,17 @@ def request_for(ex: Execution, admitted: Admitted) -> AdmittedRequest:
     return request
 
 
-async def write(ex: Execution, admitted: Admitted) -> Outcome:
-    outcome = await perform(ex, admitted)
-    await save(ex, admitted, outcome)
-    return outcome
-
-
-async def read(ex: Execution, batch: Sequence[Admitted]) -> None:
-    """Perform reads together, and record their outcomes in order."""
-    if len(batch) == 1:
-        outcomes = [await perform(ex, batch[0])]
-    else:
-        together = asyncio.gather(*(perform(ex, one) for one in batch), return_exceptions=True)
-        await outlast(together, ex.interrupts.halt)
-        outcomes = [_returned(one) for one in together.result()]
-    await ex.record(*outcomes)
-    for admitted, outcome in zip(batch, outcomes, strict=True):
-        _announce(ex, admitted, outcome)
-
-
-def _returned(outcome: Outcome | BaseException) -> Outcome:
-    if isinstance(outcome, BaseException):
-        raise outcome
-    return outcome
-
-
 async def perform(ex: Execution, admitted: Admitted) -> Outcome:
     """Start the effect, once, and say how it ended. No error of the effect's escapes."""
+    action, intent = admitted.valid.action, admitted.intent
+    with ex.span("tool", action.name) as span:
+        span.set(effect_id=intent.effect_id, effect=action.effect, arguments=intent.arguments)
+        outcome = await _perform(ex, admitted)
+        span.set(outcome=outcome)
+    return outcome
+
+
+async def _perform(ex: Execution, admitted: Admitted) -> Outcome:
     action, intent = admitted.valid.action, admitted.intent
     data, writes = admitted.valid.arguments.data, action.effect == "write"
     proves = ex.agent.rulebook.rule(action.name).proves
@@ -167,30 +149,31 @@ async def save(ex: Execution, admitted: Admitted, outcome: Outcome) -> None:
             await asyncio.sleep(pause)
         await save_unsaved(ex)
     finally:
-        _announce(ex, admitted, outcome)
+        announce(ex, admitted, outcome)
 
 
 async def save_unsaved(ex: Execution) -> None:
-    if (outcome := ex.unsaved) is None:
-        return
-
-    def decide() -> Decision[None]:
-        if (request := ex.case.effects.get(outcome.effect_id)) is None:
-            return (), None  # The intent never reached the journal.
-        if request.sender == ex.owner or request.outcome is None:
-            return [outcome], None
-        # Others have spoken since. That it happened is always news; anything else only while
-        # nobody has sent it again or settled it.
-        known = request.outcome.status
-        news = known != "performed" if outcome.status == "performed" else known == "unknown"
-        news &= outcome.status == "performed" or not (request.resent or request.outcome == outcome)
-        return [outcome] * news, None
-
-    await ex.ledger.commit(ex.run_id, decide)
-    ex.unsaved = None
+    if (outcome := ex.unsaved) is not None:
+        try:
+            await ex.ledger.commit(ex.run_id, lambda: (_news(ex, outcome, reclaim=True), None))
+        except KeyTaken:
+            await ex.ledger.commit(ex.run_id, lambda: (_news(ex, outcome, reclaim=False), None))
+        ex.unsaved = None
 
 
-def _announce(ex: Execution, admitted: Admitted, outcome: Outcome) -> None:
+def _news(ex: Execution, outcome: Outcome, *, reclaim: bool) -> list[Outcome]:
+    """Return the outcome, unless others have since recorded something that outranks it."""
+    if (request := ex.case.effects.get(outcome.effect_id)) is None or request.intent is None:
+        return []  # The intent never reached the journal.
+    if request.sender == ex.owner or (known := request.outcome) is None:
+        return [outcome]
+    if outcome.status != "performed":
+        return [outcome] * (known.status == "unknown" and not request.resent and known != outcome)
+    freed = request.intent.once if known.status == "refused" and reclaim else None
+    return [replace(outcome, once=freed)] * (known.status != "performed")
+
+
+def announce(ex: Execution, admitted: Admitted, outcome: Outcome) -> None:
     if ex.emit.heard:
         name = admitted.valid.action.name
         result = None if outcome.result is NULL else msgspec.json.decode(outcome.result)

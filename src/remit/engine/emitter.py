@@ -48,39 +48,45 @@ class Queue:
             await self._reader
 
 
-class Emitter:
+class Outlet:
+    """Where the events of a run and of all its children go, in one sequence."""
+
     def __init__(
-        self,
-        run_id: str,
-        sink: EventSink | None,
-        queue: Queue | None,
-        halt: Callable[[Stopped], None],
+        self, sink: EventSink | None, queue: Queue | None, halt: Callable[[Stopped], None]
     ) -> None:
-        self.heard = sink is not None or queue is not None
+        self.sink, self.queue = sink, queue
+        self.seq = 0
+        self._halt, self._failed = halt, False
+
+    def fail(self, error: Exception, event: Event) -> None:
+        if isinstance(event, RunFinished) and not self._failed:
+            import logging  # The run has settled, so there is no ending left to carry this.
+
+            logging.getLogger("remit").error("The sink failed on the last event.", exc_info=error)
+        self._failed = True
+        self._halt(Stopped(Status.FAILED, f"The sink failed: {describe(error)}"))
+
+
+class Emitter:
+    def __init__(self, run_id: str, outlet: Outlet) -> None:
+        self.outlet, self.queue = outlet, outlet.queue
+        self.heard = outlet.sink is not None or outlet.queue is not None
         """Whether anyone listens. If not, an event that is costly to build can be skipped."""
-        self.queue = queue
-        self._run_id, self._seq = run_id, 0
-        self._sink, self._sink_failed = sink, False
-        self._halt = halt
+        self._run_id = run_id
 
     def __call__(self, kind: Callable[..., Event], *fields: Any) -> None:
         if not self.heard:
             return
-        self._seq += 1
-        event = kind(self._run_id, self._seq, *fields)
+        outlet = self.outlet
+        outlet.seq += 1
+        event = kind(self._run_id, outlet.seq, *fields)
         if self.queue is not None:
             self.queue.put(event)
-        if self._sink is None:
-            return
-        try:
-            self._sink(event)
-        except Exception as error:
-            if kind is RunFinished and not self._sink_failed:
-                import logging  # The run has settled, so there is no ending left to carry this.
-
-                logging.getLogger("remit").exception("The sink failed on the run's last event.")
-            self._sink_failed = True
-            self._halt(Stopped(Status.FAILED, f"The sink failed: {describe(error)}"))
+        if outlet.sink is not None:
+            try:
+                outlet.sink(event)
+            except Exception as error:
+                outlet.fail(error, event)
 
     @property
     def congested(self) -> bool:

@@ -1,7 +1,8 @@
 """One `run` or `resume` call: the run that it owns, and its ways to the outside."""
 
 import asyncio
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
+from contextlib import AbstractContextManager, AsyncExitStack
 from functools import partial
 from typing import Any, TypeVar
 
@@ -9,13 +10,15 @@ from msgspec import Struct
 
 from remit.core import events
 from remit.core import records as r
+from remit.core.admission import scene_of
 from remit.core.errors import RemitError, UsageError, describe
 from remit.core.evaluation import Scene
 from remit.core.fold import CaseState, RunState
 from remit.core.limits import LimitReached, Limits
+from remit.core.results import Run
 from remit.core.rulebook import NO_RULES
 from remit.engine.definition import Definition
-from remit.engine.emitter import Emitter, Queue
+from remit.engine.emitter import Emitter, Outlet, Queue
 from remit.engine.interrupts import Interrupts
 from remit.engine.ledger import Decision, Ledger
 from remit.engine.reading import READ_ON
@@ -23,6 +26,7 @@ from remit.engine.services import Services
 from remit.ports import Action, EventSink, Model
 from remit.ports.cancel import CancelToken
 from remit.ports.effects import Context
+from remit.ports.tracer import NO_SPAN, Span, SpanKind
 
 T = TypeVar("T")
 POLL_SECONDS = 0.1
@@ -40,12 +44,17 @@ class Hookup(Struct, frozen=True, kw_only=True):
     limits: Limits | None = None
     sink: EventSink | None = None
     cancel: CancelToken | None = None
+    trace_parent: object = None
+    metadata: Mapping[str, Any] = {}
+    """The one exception: on a resume, it is laid over the run's."""
 
 
 class Execution:
     ledger: Ledger
     owner: str
     model_at: Callable[[int], Model]
+    execute: Callable[["Execution", Any], Coroutine[Any, Any, Run[Any]]]
+    """How it is being run, and so how to run a child."""
 
     def __init__(
         self,
@@ -54,14 +63,26 @@ class Execution:
         run_id: str,
         hookup: Hookup,
         queue: Queue | None,
+        parent: "Execution | None" = None,
     ) -> None:
         self.services = services
         self.agent = agent
         self.run_id = run_id
         self.deps = hookup.deps
         self.limits = hookup.limits or agent.limits
-        self.interrupts = Interrupts(hookup.cancel, *self._time_left())
-        self.emit = Emitter(run_id, hookup.sink, queue, self.interrupts.halt)
+        self.parent = parent
+        self.trace_parent = hookup.trace_parent
+        self._metadata = hookup.metadata
+        self.interrupts: Interrupts = Interrupts(
+            hookup.cancel, parent.interrupts if parent else None, *self._time_left()
+        )
+        outlet = parent.emit.outlet if parent else Outlet(hookup.sink, queue, self.interrupts.halt)
+        self.emit: Emitter = Emitter(run_id, outlet)
+        self.children: dict[int, tuple[Execution, asyncio.Task[Run[Any]]]] = {}
+        """Those launched by this call, by the request that started each."""
+        self.connections: list[AsyncExitStack] = []
+        self.reserved: set[tuple[str, int]] = parent.reserved if parent else set()
+        """The model calls of the whole tree that are under way."""
         self.guards = (*services.guards, *agent.guards)
         self.running: set[str] = set()
         """The effects that are being performed."""
@@ -89,6 +110,16 @@ class Execution:
     @property
     def run(self) -> RunState:
         return self.ledger.case.runs[self.run_id]
+
+    @property
+    def lineage(self) -> "list[Execution]":
+        return [self, *(self.parent.lineage if self.parent else ())]
+
+    def span(
+        self, kind: SpanKind, name: str, parent: object = None
+    ) -> AbstractContextManager[Span]:
+        tracer = self.services.tracer
+        return NO_SPAN if tracer is None else tracer.span(kind, name, parent)
 
     @property
     def owns(self) -> bool:
@@ -131,15 +162,19 @@ class Execution:
         if self.unclaimed:
             await self.record(*self.takeover())
 
+    @property
+    def rules(self) -> str | None:
+        return None if self.agent.rulebook is NO_RULES else self.agent.rulebook.digest
+
     def adoption(self) -> Sequence[r.Record]:
         """Return the record of this call's rulebook, unless the case has it already."""
-        rulebook, adopted = self.agent.rulebook, self.case.adopted
-        if adopted.digest == rulebook.digest if adopted else rulebook is NO_RULES:
+        if self.rules is None or self.rules in self.case.adopted:
             return ()
-        return [r.RulesAdopted(rulebook.digest, rulebook.stored)]
+        return [r.RulesAdopted(self.rules, self.agent.rulebook.stored)]
 
     def takeover(self) -> Sequence[r.Record]:
-        return [*self.adoption(), r.Resumed(self.owner, tuple(self.agent.actions))]
+        resumed = r.Resumed(self.owner, tuple(self.agent.actions), self.rules, self._metadata)
+        return [*self.adoption(), resumed]
 
     async def pause(self) -> None:
         """Wait for the case to change, here or in another process."""
@@ -160,10 +195,12 @@ class Execution:
         revisions: Mapping[str, str] | None = None,
         effect_id: str = "",
     ) -> Context[Any]:
+        started = self.run.started
         return Context(
             run_id=self.run_id,
             case_id=self.case.case_id,
-            principal=self.run.started.commission.principal,
+            principal=started.commission.principal,
+            task=started.task.text,
             inputs=self.case.facts.inputs,
             deps=self.deps,
             effect_id=effect_id,
@@ -185,34 +222,26 @@ class Execution:
 
     async def observe(self, arguments: Mapping[str, Any] | None = None) -> Mapping[str, str]:
         """Ask the host for its subjects' revisions. The outside world is not in the fold."""
-        if self.agent.revisions is None:
+        if not self.agent.revisions:
             return {}
         with self.interrupts.scope(self.limits.tool_seconds):
             return await self.read_revisions(arguments)
 
     async def read_revisions(self, arguments: Mapping[str, Any] | None) -> Mapping[str, str]:
-        if self.agent.revisions is None:
-            return {}
-        try:
-            seen = await self.services.resources.call(
-                self.agent.revisions, self.context(0, arguments)
-            )
-        except Exception as error:
-            raise UsageError(f"The agent's revisions function failed: {describe(error)}") from error
-        if not isinstance(seen, Mapping) or not all(type(v) in (str, int) for v in seen.values()):
-            raise UsageError(
-                f"The agent's revisions function must map names to text, not {seen!r}."
-            )
-        if missing := self.agent.rulebook.host_subjects - seen.keys():
-            raise UsageError(f"The agent's revisions function left out {sorted(missing)}.")
-        return {subject: str(revision) for subject, revision in seen.items()}
+        revisions: dict[str, str] = {}
+        whose = "The agent's revisions function"
+        for function in self.agent.revisions:
+            try:
+                seen = await self.services.resources.call(function, self.context(0, arguments))
+            except Exception as error:
+                raise UsageError(f"{whose} failed: {describe(error)}") from error
+            if not isinstance(seen, Mapping) or {*map(type, seen.values())} - {str, int}:
+                raise UsageError(f"{whose} must map names to text, not {seen!r:.200}.")
+            revisions |= {subject: str(revision) for subject, revision in seen.items()}
+        if missing := self.agent.rulebook.host_subjects - revisions.keys():
+            raise UsageError(f"{whose} left out {sorted(missing)}.")
+        return revisions
 
     def scene(self, revisions: Mapping[str, str], **more: Any) -> Scene:
-        return Scene(
-            rulebook=self.agent.rulebook,
-            facts=self.case.facts,
-            revisions=revisions,
-            principal=self.run.started.commission.principal,
-            now=self.services.clock.now(),
-            **more,
-        )
+        now = self.services.clock.now()
+        return scene_of(self.case, self.run, self.agent.rulebook, revisions, now, **more)

@@ -7,6 +7,7 @@ started always gets its outcome recorded.
 
 import asyncio
 import time
+from collections.abc import Callable
 from types import TracebackType
 
 from remit.core.errors import RemitError
@@ -24,19 +25,34 @@ class Halted(RemitError):
 class Interrupts:
     """Every reason to stop that can come from outside the loop. The first one stands."""
 
-    def __init__(self, cancel: CancelToken | None, seconds: float | None, late: LimitReached):
+    def __init__(
+        self,
+        cancel: CancelToken | None,
+        parent: "Interrupts | None",
+        seconds: float | None,
+        late: LimitReached,
+    ) -> None:
         self.ending: Stopped | None = None
         self.token = CancelToken()
         """What tools and providers watch. It is set whatever the reason for stopping."""
         self.deadline = None if seconds is None else time.monotonic() + seconds
         self.scopes: set[Scope] = set()
         self.loop = asyncio.get_running_loop()
-        self._cancel = cancel
-        self._late = Stopped(Status.LIMIT_REACHED, str(late))
-        self._timer = (
-            None if seconds is None else self.loop.call_later(seconds, self.halt, self._late)
-        )
-        self._unwatch = cancel.watch(self._cancel_soon) if cancel else None
+        self._cancel, self._parent, self._seconds = cancel, parent, seconds
+        self._late = Stopped(Status.LIMIT_REACHED, str(late), limit=late.limit)
+        self._undo: list[Callable[[], object]] = []
+
+    def __enter__(self) -> None:
+        if self._seconds is not None:
+            self._undo.append(self.loop.call_later(self._seconds, self.halt, self._late).cancel)
+        if self._cancel is not None:
+            self._undo.append(self._cancel.watch(self._cancel_soon))
+        if self._parent is not None:
+            self._undo.append(self._parent.token.watch(self.poll))
+
+    def __exit__(self, *_: object) -> None:
+        while self._undo:
+            self._undo.pop()()
 
     def halt(self, ending: Stopped = CANCELLED) -> None:
         if self.ending is None:
@@ -49,6 +65,8 @@ class Interrupts:
         """Return why the run must stop, if it must."""
         if self._cancel is not None and self._cancel.cancelled:
             self.halt()
+        elif self._parent is not None and (ending := self._parent.poll()):
+            self.halt(ending)
         elif self.deadline is not None and time.monotonic() >= self.deadline:
             self.halt(self._late)
         return self.ending
@@ -60,12 +78,6 @@ class Interrupts:
     def scope(self, seconds: float | None = None) -> "Scope":
         """Let the block be interrupted. It raises `Halted`, or `TimeoutError` after `seconds`."""
         return Scope(self, seconds)
-
-    def close(self) -> None:
-        if self._timer:
-            self._timer.cancel()
-        if self._unwatch:
-            self._unwatch()
 
     def _cancel_soon(self) -> None:
         if not self.loop.is_closed():

@@ -12,12 +12,12 @@ from remit.core import events, history
 from remit.core.errors import RemitError, UsageError, describe
 from remit.core.limits import LimitReached
 from remit.core.messages import Message, Prompt, Turn
-from remit.core.records import Returned, Status, Stopped
+from remit.core.records import Returned
 from remit.core.usage import NO_TOKENS, Tokens
 from remit.engine.budget import Budget, Reservation
 from remit.engine.execution import Execution
 from remit.engine.turns import Gathering, tool_calls
-from remit.ports import ModelRequest, Pass, Provider, ProviderError, ToolSpec
+from remit.ports import ModelRequest, Pass, Provider, ProviderError, Span, ToolSpec
 
 LONGEST_RETRY_AFTER = 120
 CHARS_PER_TOKEN = 3
@@ -38,6 +38,7 @@ class Meter:
     async def converse(self, step: int, prompt: str, tools: Sequence[ToolSpec] | None) -> Turn:
         """Ask with the run's own history, which is compacted when it does not fit."""
         ex = self.ex
+        live = tools is None and ex.parent is None
         window = self._providers and getattr(self._providers[0], "context_window", None)
         if window and (estimate := self._estimate()) > 0.8 * window:
             self._compact(0.5 * window / estimate)
@@ -48,7 +49,7 @@ class Meter:
             offered = self._catalogue if tools is None else tools
             request = self.request(messages, ex.agent.instructions, offered, self._memo)
             try:
-                turn = await self.call(self._providers, request, step, live=tools is None)
+                turn = await self.call(self._providers, request, step, live)
             except ProviderError as error:
                 if error.kind != "overflow" or not self._compact(0.5):
                     raise
@@ -93,7 +94,7 @@ class Meter:
         )
 
     async def call(
-        self, providers: list[Provider], request: ModelRequest, step: int, *, live: bool
+        self, providers: list[Provider], request: ModelRequest, step: int, live: bool
     ) -> Turn:
         """Try each provider in turn. One that fails moves to the back of the list."""
         if not providers:
@@ -137,8 +138,16 @@ class Meter:
     ) -> Turn:
         ex = self.ex
         held = await self.budget.reserve(provider, request, step)
-        if held.allowance != request.max_output_tokens:
-            request = replace(request, max_output_tokens=held.allowance)
+        with ex.span("model", provider.model) as span:
+            if held.allowance != request.max_output_tokens or span.context is not None:
+                request = replace(request, max_output_tokens=held.allowance, span=span.context)
+            span.set(provider=provider, request=request)
+            return await self._send(provider, request, held, span, live)
+
+    async def _send(
+        self, provider: Provider, request: ModelRequest, held: Reservation, span: Span, live: bool
+    ) -> Turn:
+        ex, step = self.ex, held.called.step
         call, gathering, sent = held.called.call, Gathering(ex, live), False
         try:
             ex.emit(events.ModelStarted, call, step, provider.model)
@@ -153,12 +162,14 @@ class Meter:
             tokens = (known.usage if known else None) if billed else NO_TOKENS
             served = known.served_model if known else None
             why = describe(failure)
-            self._charge(provider, request, held, served, tokens, (), why)
+            cost = self._charge(provider, request, held, served, tokens, (), why)
+            span.set(served_model=served, tokens=tokens, cost_micro_usd=cost, error=failure)
             ex.emit(events.ModelFailed, call, why, tokens, gathering.shown)
             raise failure from failure.__cause__
 
         served, tokens = finish.served_model, finish.usage
         cost = self._charge(provider, request, held, served, tokens, finish.passes, None)
+        span.set(served_model=served, tokens=tokens, cost_micro_usd=cost, finish=finish, turn=turn)
         if ex.emit.heard:
             ex.emit(
                 events.ModelFinished, call, served, tokens, cost, finish.reason, tool_calls(turn)
@@ -180,16 +191,10 @@ class Meter:
         passes: Sequence[Pass],
         error: str | None,
     ) -> int | None:
+        self.ex.reserved.discard((self.ex.run_id, held.called.call))
         model, cost = served or provider.model, 0 if tokens is NO_TOKENS else None
         if tokens is not None and tokens is not NO_TOKENS:
-            cost, over = self.budget.settle(
-                provider, request, held, passes or [Pass(model, tokens)]
-            )
-            if over:
-                reason = (
-                    f"{model} billed {over}, so the caps cannot be kept. Its turn was not used."
-                )
-                self.ex.interrupts.halt(Stopped(Status.FAILED, reason))
+            cost = self.budget.settle(provider, request, held, passes or [Pass(model, tokens)])
         self.ex.note(Returned(held.called.call, model, tokens, cost, error))
         return cost
 

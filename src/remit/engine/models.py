@@ -50,7 +50,7 @@ class BoundModel:
         meter.ex.interrupts.check()
         request = meter.request(messages, instructions, tools, {})
         providers = [self._provider] if self._provider else list(meter.ex.agent.providers)
-        return await meter.call(providers, request, self._step, live=False)
+        return await meter.call(providers, request, self._step, False)
 
     def ask_sync(self, prompt: str | Sequence[Message], *, instructions: str = "") -> Turn:
         if self._on_the_loop():
@@ -69,7 +69,7 @@ class BoundModel:
         ex = self._meter.ex
         if not ex.owns:
             raise Halted("The run has ended, so nothing more can be charged to it.")
-        self._meter.budget.unpriced_report |= cost_micro_usd is None
+        self._meter.budget.reported(cost_micro_usd)
         record = Reported(self._step, Tokens(input_tokens, output_tokens, 0), cost_micro_usd)
         if self._on_the_loop():
             ex.note(record)

@@ -19,18 +19,40 @@ class Job(Struct, frozen=True, kw_only=True):
     """What the host asks a new run to do. All of it is stored."""
 
     task: Prompt
+    trusts_task: bool = True
+    trusted: tuple[Any, ...] = ()
     case: str | None
     principal: str
     context: Mapping[str, Any]
-    inputs: Mapping[str, str | bool] | None
-    session: str | None
-    metadata: Mapping[str, Any]
+    inputs: Mapping[str, str | bool] | None = None
+    session: str | None = None
+    metadata: Mapping[str, Any] = {}
     redeliverable: bool
     """Whether the host named the run, so that it may exist already."""
+    parent: tuple[str, int] | None = None
+
+
+async def find(ex: Execution) -> bool:
+    """Open the case of a run that is to be resumed. Returns false, since it is not new."""
+    ex.ledger = await ex.services.ledger_of("run", ex.run_id)
+    check_root(ex.run)
+    if (name := ex.run.started.agent) != ex.agent.name:
+        raise UsageError(f'The run "{ex.run_id}" is of the agent "{name}", not "{ex.agent.name}".')
+    return False
+
+
+def check_root(run: RunState) -> None:
+    if run.ancestors:
+        raise UsageError(
+            f'The run "{run.run_id}" is a child. Use its root, {run.lineage[-1].run_id}.'
+        )
 
 
 async def start(ex: Execution, job: Job) -> bool:
     """Record a new run. Returns false if the host's run id names one that was started before."""
+    if ex.parent:
+        ex.ledger = ex.parent.ledger
+        return await ex.ledger.commit(ex.run_id, lambda: _start(ex, job, None), sync=False)
     journal, taken = ex.services.journal, False
     while True:
         holder = await journal.find(key("run", ex.run_id)) if job.redeliverable or taken else None
@@ -63,7 +85,7 @@ def _start(ex: Execution, job: Job, holder: str | None) -> Decision[bool]:
         raise UsageError(
             f'The case "{case.case_id}" opened with the inputs {inputs}, which are fixed.'
         )
-    if agent.rulebook.inputs or job.inputs:
+    if (agent.rulebook.inputs and not ex.parent) or job.inputs:
         agent.rulebook.check_inputs(inputs)
     if job.session and (before := case.sessions.get(job.session)):
         if not same_person(before.started.commission.principal, job.principal):
@@ -83,6 +105,10 @@ def _start(ex: Execution, job: Job, holder: str | None) -> Decision[bool]:
         inputs,
         job.session,
         job.metadata,
+        ex.rules,
+        job.trusts_task,
+        job.trusted,
+        job.parent,
     )
     return [*ex.adoption(), started], True
 
@@ -98,6 +124,7 @@ def _check_same(run: RunState, job: Job, agent: str) -> None:
         "case": bool(implicit) or case_id == job.case,
         "principal": started.commission.principal == job.principal,
         "session": started.session == job.session,
+        "parent": started.parent == job.parent,
     }
     if differs := [name for name, equal in same.items() if not equal]:
         raise UsageError(
@@ -106,7 +133,7 @@ def _check_same(run: RunState, job: Job, agent: str) -> None:
         )
 
 
-async def take_over(ex: Execution, *, redelivered: bool, displaced: bool) -> bool:
+async def take_over(ex: Execution, redelivered: bool, displaced: bool) -> bool:
     """Take over an existing run. Returns false if its stored result is the answer.
 
     A live owner is never displaced: its result is awaited, and is the answer whatever it is.

@@ -6,7 +6,7 @@ from weakref import WeakValueDictionary
 
 from remit.core.errors import UsageError
 from remit.engine.ledger import Ledger, key
-from remit.ports import Authority, Clock, Guard, Ids, Journal, Rates, Resources
+from remit.ports import Authority, Clock, Guard, Ids, Journal, Rates, Resources, Tracer
 
 KEPT_CASES = 64
 """How many named cases stay folded after use, so that a busy one is not read again for each run."""
@@ -21,6 +21,7 @@ class Services:
         clock: Clock,
         ids: Ids,
         guards: Sequence[Guard],
+        tracer: Tracer | None,
     ) -> None:
         self.journal = journal
         self.rates = rates
@@ -28,6 +29,7 @@ class Services:
         self.clock = clock
         self.ids = ids
         self.guards = guards
+        self.tracer = tracer
         self.resources = Resources()
         self._ledgers: WeakValueDictionary[str, Ledger] = WeakValueDictionary()
         self._kept: OrderedDict[str, Ledger] = OrderedDict()

@@ -7,16 +7,37 @@ import msgspec
 from msgspec.structs import replace
 
 from remit.core import frontier
-from remit.core.errors import UsageError
+from remit.core.errors import Refused, RemitError, UsageError, describe
+from remit.core.fold import CaseState, RequestState
 from remit.core.limits import LimitReached
 from remit.core.messages import Message, Turn
 from remit.core.records import Proposed, Told
+from remit.core.results import Request, request_of
 from remit.core.values import encode
 from remit.engine.execution import Execution
 from remit.engine.meter import Meter
 from remit.engine.models import charged_to
 from remit.ports import Action, Model, ToolSpec
 from remit.ports.effects import Context
+
+
+class GaveUp(RemitError):
+    """The proposer has said that it cannot go on."""
+
+
+class _Requests(Sequence[Request]):
+    """Builds each one when it is read, so that a proposer pays only for those that it looks at."""
+
+    def __init__(self, case: CaseState, states: list[RequestState]) -> None:
+        self._case, self._states = case, states
+
+    def __len__(self) -> int:
+        return len(self._states)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return _Requests(self._case, self._states[index])
+        return request_of(self._case, self._states[index])
 
 
 class LiveStep:
@@ -34,6 +55,10 @@ class LiveStep:
     @property
     def history(self) -> Sequence[Message]:
         return tuple(self._ex.run.history)
+
+    @property
+    def requests(self) -> Sequence[Request]:
+        return _Requests(self._ex.case, self._ex.run.requests)
 
     @property
     def actions(self) -> Sequence[Action]:
@@ -66,9 +91,14 @@ async def take_step(ex: Execution, meter: Meter) -> None:
     if (proposer := ex.agent.proposer) is None:
         turn = await step.ask()
     else:
-        with ex.interrupts.scope(), charged_to(step.model):
-            turn = await proposer.propose(step)
+        try:
+            with ex.interrupts.scope(), charged_to(step.model):
+                turn = await proposer.propose(step)
+        except Refused as error:
+            raise GaveUp(describe(error)) from error
         _check(turn, ex)
+    if ex.limits.on_overspend == "discard":
+        meter.budget.check()
     ex.note(Proposed(_with_ids(turn, ex), step.label))
 
 
@@ -77,7 +107,7 @@ def _tell_changes(ex: Execution, revisions: Mapping[str, str]) -> None:
     if not (rules := ex.agent.rulebook.rules):
         return
     scene, told, changes = ex.scene(revisions), ex.run.told, {}
-    for action in map(ex.agent.actions.__getitem__, rules):
+    for action in filter(None, map(ex.agent.actions.get, rules)):
         now = frontier.standing(action, scene, ex.case.case_id, reasons=False)
         if frontier.summary(now) != told.get(action.name, "admissible"):
             changes[action.name] = frontier.standing(action, scene, ex.case.case_id)

@@ -4,7 +4,7 @@ from remit.core.actions import Action
 from remit.core.admission import Answer, Ask, Deny, Grant
 from remit.core.chain import Entry
 from remit.core.frontier import Frontier, Standing
-from remit.core.messages import Message, Opaque, Prompt, Proposal, Result, Turn
+from remit.core.messages import Effort, Message, Opaque, Prompt, Proposal, Result, Turn
 from remit.core.pricing import Price, Tier
 from remit.core.records import Commission
 from remit.core.summaries import DaySpend, GroupSpend, RunSummary, SpendQuery
@@ -38,7 +38,9 @@ from remit.ports.provider import (
 )
 from remit.ports.rates import Rates
 from remit.ports.resources import Resources
+from remit.ports.sandbox import Sandbox
 from remit.ports.sink import EventSink
+from remit.ports.tracer import Span, Tracer
 
 __all__ = [
     "Action",
@@ -59,6 +61,7 @@ __all__ = [
     "DaySpend",
     "Deny",
     "EffectPort",
+    "Effort",
     "Entry",
     "EventSink",
     "Finish",
@@ -91,7 +94,9 @@ __all__ = [
     "Result",
     "RunQuery",
     "RunSummary",
+    "Sandbox",
     "Selection",
+    "Span",
     "SpendQuery",
     "Standing",
     "Step",
@@ -100,5 +105,6 @@ __all__ = [
     "Tokens",
     "ToolSpec",
     "Toolset",
+    "Tracer",
     "Turn",
 ]

@@ -22,6 +22,7 @@ class Context(Struct, Generic[Deps_co], frozen=True, kw_only=True):
     run_id: str
     case_id: str
     principal: str
+    task: str
     inputs: Mapping[str, str | bool]
     deps: Deps_co
     """Whatever the host passed as `deps=`. It is never stored."""
@@ -94,4 +95,4 @@ class Toolset(Protocol):
     """Actions that are known only once something is connected. It goes in `tools=` too."""
 
     def connect(self, resources: Resources, /) -> AbstractAsyncContextManager[EffectPort]:
-        """Entered before a run's first step, and left before its last event, by the same task."""
+        """Entered before a run's first step, and left before its last event, in different tasks."""

@@ -8,6 +8,7 @@ from msgspec import Struct
 from remit.core.actions import Action
 from remit.core.frontier import Frontier
 from remit.core.messages import Message, Turn
+from remit.core.results import Request
 from remit.ports.effects import Context
 from remit.ports.model import Model
 from remit.ports.provider import ToolSpec
@@ -28,6 +29,10 @@ class Step(Protocol):
     @property
     def history(self) -> Sequence[Message]: ...
     @property
+    def requests(self) -> Sequence[Request]:
+        """This run's requests so far, with whole results, whatever the history still holds."""
+
+    @property
     def actions(self) -> Sequence[Action]:
         """Every granted action, blocked or not, in a stable order."""
 
@@ -47,7 +52,10 @@ class Step(Protocol):
 
 class Proposer(Protocol):
     async def propose(self, step: Step, /) -> Turn:
-        """Return proposals, or a turn without any to propose finishing with its text."""
+        """Return proposals, or a turn without any to propose finishing with its text.
+
+        Raise `Refused` to give up, which ends the run as `blocked` with that reason.
+        """
 
 
 class Selection(Struct, frozen=True):

@@ -94,7 +94,7 @@ class _Supervisor(asyncio.SubprocessProtocol):
     async def run(self, theirs: socket.socket, spec: bytes, stdin: bytes) -> bytes:
         """Return the report, which is empty if the supervisor died."""
         loop = asyncio.get_running_loop()
-        program = Path(__file__).with_name("supervisor.py")
+        program = Path(__file__).parent.with_name("supervisor.py")
         with theirs:
             transport, _ = await loop.subprocess_exec(
                 lambda: self,

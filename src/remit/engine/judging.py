@@ -1,0 +1,164 @@
+"""Putting one request to admission, with all that the pure function needs from outside."""
+
+from collections.abc import Mapping
+from typing import TypeAlias
+
+from msgspec import Raw, Struct
+
+from remit.core import admission, events, frontier, values
+from remit.core.admission import Admit, Answer, AwaitApproval, AwaitEvidence, Consult, Refuse, Valid
+from remit.core.limits import LimitReached
+from remit.core.records import Intent, Refusal
+from remit.engine import approvals, effects
+from remit.engine.effects import Admitted
+from remit.engine.execution import Execution
+from remit.engine.ledger import Decision, key
+from remit.engine.reading import READ_ON
+from remit.ports import KeyTaken
+
+
+class Busy(Struct, frozen=True):
+    """Another write is unsettled, or ended while the world was being read."""
+
+
+Judgement: TypeAlias = Admitted | Admit | Refuse | AwaitApproval | AwaitEvidence | Busy
+_WORDS = {
+    Admitted: "admitted",
+    Refuse: "refused",
+    AwaitApproval: "needs_approval",
+    AwaitEvidence: "needs_evidence",
+}
+
+
+def validate(ex: Execution, number: int) -> Valid | Refuse:
+    request = ex.run.conversation[number - 1]
+    reads_on = ex.run.shortened and request.proposal.action == READ_ON.name
+    return admission.validate(request, {READ_ON.name: READ_ON} if reads_on else ex.agent.actions)
+
+
+async def judge(
+    ex: Execution, number: int, valid: Valid | Refuse, acts_on: tuple[type, ...]
+) -> Judgement:
+    """Judge a request, and record the verdict if it is of a kind in `acts_on`."""
+    action = ex.run.conversation[number - 1].proposal.action
+    # A name that no tool has is a model's text, which does not belong in a span's name.
+    with ex.span("admission", action if action in ex.agent.actions else "") as span:
+        judged = await _admit(ex, number, valid, acts_on) if isinstance(valid, Valid) else valid
+        span.set(verdict=_WORDS.get(type(judged), "deferred"))
+        if isinstance(judged, Admitted | AwaitApproval):
+            needed = judged.intent if isinstance(judged, Admitted) else judged
+            span.set(capability=needed.capability)
+        if isinstance(judged, Refuse) and Refuse in acts_on:
+            if ex.run.conversation[number - 1].answer is None:
+                await ex.record(Refusal(number, judged.reason))
+            ex.emit(events.RequestRefused, action, judged.reason)
+    return judged
+
+
+async def _admit(ex: Execution, number: int, valid: Valid, acts_on: tuple[type, ...]) -> Judgement:
+    answer: Answer | None = None
+    while True:
+        marks = ex.case.write_marks
+        revisions = await ex.observe(valid.arguments.data)
+        try:
+            verdict = await _commit(ex, number, valid, revisions, marks, answer, acts_on)
+        except KeyTaken:
+            return _taken(ex, valid)
+        if not isinstance(verdict, Consult):
+            break
+        if await _held_elsewhere(ex, valid):
+            return _taken(ex, valid)
+        answer = await approvals.consult(ex, valid, verdict.capability)
+    if isinstance(verdict, AwaitApproval) and not verdict.asked and AwaitApproval in acts_on:
+        await approvals.ask(ex, number, valid, verdict, revisions)
+    return verdict
+
+
+async def _commit(
+    ex: Execution,
+    number: int,
+    valid: Valid,
+    revisions: Mapping[str, str],
+    marks: int,
+    answer: Answer | None,
+    acts_on: tuple[type, ...],
+) -> Judgement | Consult:
+    """Admit and record in one transaction, so that nothing can come between them."""
+    writes, starts = valid.action.effect == "write", Admit in acts_on
+
+    def decide() -> Decision[Judgement | Consult]:
+        ex.interrupts.check()
+        case, ex.unsaved = ex.case, None
+        moved = ex.agent.revisions and case.write_marks != marks
+        if writes and starts and (case.writing or moved):
+            return (), Busy()
+        request = ex.run.conversation[number - 1]
+        verdict = _too_many_children(ex, valid) or admission.admit(
+            request, valid, ex.scene(revisions), case.case_id, answer
+        )
+        if isinstance(verdict, Admit | Consult) and starts and (over := over_limit(ex, valid)):
+            raise over
+        if isinstance(verdict, Refuse) and Refuse in acts_on:
+            return [Refusal(number, verdict.reason)], verdict
+        if isinstance(verdict, Admit) and starts:
+            intent = _intent(ex, number, valid, verdict, revisions)
+            ex.unsaved = effects.not_started(intent) if writes else None
+            return [intent], Admitted(valid, intent, request.step)
+        return (), verdict
+
+    return await ex.commit(decide, sync=writes)
+
+
+def _intent(
+    ex: Execution, number: int, valid: Valid, verdict: Admit, revisions: Mapping[str, str]
+) -> Intent:
+    data = valid.arguments.data
+    named = {template: values.fill(template, data) for template in ex.agent.rulebook.keyed_subjects}
+    return Intent(
+        request=number,
+        effect_id=ex.services.ids.new("effect"),
+        arguments=Raw(values.canonical(data)),
+        effect=valid.action.effect,
+        capability=verdict.capability,
+        approval=verdict.approval,
+        evidence=verdict.evidence,
+        revisions=revisions,
+        subjects={template: subject for template, subject in named.items() if subject},
+        once=verdict.once,
+    )
+
+
+def over_limit(ex: Execution, valid: Valid) -> LimitReached | None:
+    """A limit covers a run with all its descendants, so each run up the line has its say."""
+    name = valid.action.name
+    for one in ex.lineage:
+        started, limits = one.run.tally.effects, one.limits
+        if limits.tool_calls is not None and started.total() >= limits.tool_calls:
+            return LimitReached("tool_calls", f"The run made its {limits.tool_calls} tool calls.")
+        if name in limits.per_action and started[name] >= limits.per_action[name]:
+            return LimitReached("per_action", f"The run made its {started[name]} calls of {name}.")
+    return None
+
+
+def _too_many_children(ex: Execution, valid: Valid) -> Refuse | None:
+    """These limits refuse and do not stop the run, since it can still do the work itself."""
+    if valid.action.effect == "child":
+        for depth, one in enumerate(ex.lineage, 1):
+            if depth > one.limits.child_depth:
+                return Refuse(f"Children may be only {one.limits.child_depth} deep.")
+            if one.run.tally.children >= one.limits.children:
+                return Refuse(f"A run may have only {one.limits.children} children in all.")
+    return None
+
+
+async def _held_elsewhere(ex: Execution, valid: Valid) -> bool:
+    """Look before anyone is asked to approve. The claim in the intent's commit is what decides."""
+    scene = ex.scene({}, arguments=valid.arguments.data)
+    if (once := frontier.once_key(valid.action.name, scene, ex.case.case_id)) is None:
+        return False
+    return await ex.services.journal.find(key("once", once)) not in (None, ex.case.case_id)
+
+
+def _taken(ex: Execution, valid: Valid) -> Refuse:
+    name, scene = valid.action.name, ex.scene({}, arguments=valid.arguments.data)
+    return Refuse(f"{name} is blocked: {frontier.already(scene.rulebook.rule(name).once, scene)}")
