@@ -1,5 +1,6 @@
 """Where prices come from."""
 
 from remit.rates.card import RateCard
+from remit.rates.genai import GenaiPrices
 
-__all__ = ["RateCard"]
+__all__ = ["GenaiPrices", "RateCard"]

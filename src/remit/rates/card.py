@@ -58,9 +58,9 @@ class _Card(Struct, forbid_unknown_fields=True):
 def _pico(usd_per_mtok: Decimal) -> int:
     if not usd_per_mtok.is_finite() or not 0 <= usd_per_mtok < 10**9:
         raise ValueError(f"the rate {usd_per_mtok} must be 0 or more, and under a billion")
-    if (pico := usd_per_mtok * 10**6) != int(pico):
-        raise ValueError(f"the rate {usd_per_mtok:f} has more than six decimal places")
-    return int(pico)
+    if (rounded := round(usd_per_mtok, 6)) != usd_per_mtok:
+        raise ValueError(f"the rate {usd_per_mtok} has more than six decimal places")
+    return int(rounded * 10**6)
 
 
 class RateCard:

@@ -1,0 +1,87 @@
+import subprocess
+import sys
+from datetime import UTC, datetime
+
+import pytest
+from genai_prices import Usage, calc_price
+from genai_prices.data import providers
+
+from remit import Agent, Limits, Runtime, UsageError
+from remit.ports import Tokens
+from remit.rates import GenaiPrices
+from remit.testing import FakeClock, ScriptedProvider, turn
+
+NOW = datetime(2026, 6, 1, tzinfo=UTC)
+
+
+def prices(provider=None, now=NOW):
+    return GenaiPrices(provider, clock=FakeClock(now))
+
+
+async def test_a_capped_run_is_priced():
+    model = ScriptedProvider([turn("Hi.", usage=Tokens(1000, 100, 400))], model="gpt-4o")
+    agent = Agent("greeter", model=model, limits=Limits(cost_usd="1"))
+    run = await Runtime(rates=prices()).run(agent, "Hi.")
+    assert run.usage.cost_micro_usd == 600 * 2.5 + 400 * 1.25 + 100 * 10
+
+
+@pytest.mark.parametrize("provider", ["anthropic", "openai", "google", "azure", "x-ai", "mistral"])
+def test_costs_agree_with_the_package_on_both_sides_of_each_tier(provider):
+    ours, compared = prices(provider), 0
+    for model in next(one for one in providers if one.id == provider).models:
+        if (price := ours.price(model.id)) is None:
+            continue
+        for size in {1000, *(tier.above + more for tier in price.tiers[1:] for more in (0, 1))}:
+            written = 0 if price.tiers[0].cache_write is None else 200
+            usage = Usage(
+                input_tokens=size,
+                output_tokens=70,
+                cache_read_tokens=300,
+                cache_write_tokens=written,
+            )
+            theirs = calc_price(usage, model.id, provider_id=provider, genai_request_timestamp=NOW)
+            assert abs(price.cost(Tokens(size, 70, 300, written)) - theirs.total_price * 10**6) <= 1
+            compared += 1
+    assert compared > 10
+
+
+def test_a_name_matches_only_itself_or_a_release_of_itself():
+    price = prices().price
+    for name in ("claude-sonnet-4-5-20250929", "Claude-Sonnet-4.5", "claude-sonnet-4-5-latest"):
+        assert price(name) == price("claude-sonnet-4-5") is not None
+    assert price("gpt-4o-2024-05-13").tiers[0].input == 2 * price("gpt-4o").tiers[0].input
+    for name in ("claude-sonnet-4-55", "claude-2030", "claude-sonnet-4-5-max", "my-gemini-1.5-pro"):
+        assert price(name) is None
+    assert price("") is price("llama-of-our-own") is None
+
+
+def test_the_dearest_hour_of_the_current_price_list_applies():
+    off_peak = datetime(2025, 6, 1, 20, tzinfo=UTC)
+    assert prices(now=off_peak).price("deepseek-chat").tiers[0].output == 1_100_000
+    assert prices().price("deepseek-chat").tiers[0].output == 280_000
+
+
+def test_a_charge_that_tokens_do_not_show_leaves_the_cost_unknown():
+    assert prices("perplexity").price("sonar-deep-research") is None
+
+
+def test_a_reseller_is_named():
+    assert prices().price("openai/gpt-4o") is None
+    assert prices("openrouter").price("openai/gpt-4o").tiers[0].input == 2_500_000
+    with pytest.raises(UsageError, match='did you mean "openrouter"'):
+        prices("open-router")
+
+
+def test_the_list_loads_when_it_is_made_and_at_no_other_time():
+    program = """
+import sys
+from remit.rates import GenaiPrices
+assert "genai_prices" not in sys.modules
+prices = GenaiPrices()
+loaded = set(sys.modules)
+assert prices.price("gpt-4o") and set(sys.modules) == loaded
+sys.modules["genai_prices.data"] = None
+GenaiPrices()
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert 'needs the "prices" extra' in done.stderr
