@@ -140,8 +140,6 @@ def _check_cases(path: str | os.PathLike[str], source: Iterator[Line], findings:
         if entry is None:
             return _check_end(line, line.convert(data, _End, "the end"), source, findings)
         entries.append(entry)
-    if entries:
-        findings.check(entries[0].case_id, entries)
     raise UsageError(f"{path} was cut off: the line that ends an export is missing")
 
 

@@ -1,0 +1,143 @@
+import asyncio
+import os
+
+import pytest
+
+from remit import JournalError, Runtime, UsageError, audit
+from remit.core import chain, records
+from remit.journals import open_journal
+from remit.ports import Batch
+from remit.testing import call
+from tests.audit.history import collect, noted, refunded
+from tests.journals.places import tamper
+from tests.shop import Gate, Shop, explode
+
+OURS = "case_id = 'order-17'"
+
+
+async def test_a_sound_journal_verifies_whatever_state_its_runs_are_in(journal):
+    await refunded(journal)
+    shop, runtime = Shop(), Runtime(journal=journal)
+    await runtime.run(shop.agent(), "Wait.", case="waiting")
+    for _ in range(2):
+        await runtime.run(shop.free_agent(["Hello."] * 2), "Hi.", session="chat")
+    shop.after_paying = explode
+    for case in ("doubt", "freed"):
+        run = await runtime.run(shop.agent(needs=None), "Pay.", case=case)
+    await runtime.resolve(run.in_doubt.id, performed=False, by="finance")
+    shop.after_paying = gate = Gate()
+    live = asyncio.create_task(runtime.run(shop.free_agent(), "Pay.", case="live"))
+    await gate.reached.wait()
+
+    result = await audit.verify(journal, heads=await collect(audit.heads(journal)))
+    gate.opened.set()
+    await live
+    assert (result.faults, result.cases, result.heads, bool(result)) == ((), 6, 6, True)
+
+
+@pytest.mark.parametrize(
+    ("statement", "seq", "problem"),
+    [
+        (
+            f"UPDATE entries SET body = salt WHERE {OURS} AND seq >= 3",
+            3,
+            "content that was changed",
+        ),
+        (f"UPDATE entries SET body = 'text' WHERE {OURS} AND seq = 3", 3, "was changed"),
+        (f"UPDATE entries SET at = at + 1 WHERE {OURS} AND seq = 4", 4, "does not match its hash"),
+        (f"DELETE FROM entries WHERE {OURS} AND seq = 5", 5, "is missing"),
+        (f"DELETE FROM entries WHERE {OURS}", 1, "keys or run rows name the case"),
+        (f"UPDATE entries SET body = NULL WHERE {OURS} AND seq = 2", 2, "no tombstone"),
+        ("DELETE FROM keys WHERE key LIKE 'once:%'", None, 'key "once:'),
+        (f"DELETE FROM keys WHERE {OURS} AND key LIKE 'run:%'", None, 'key "run:'),
+        ("INSERT INTO keys VALUES ('once:x', 'order-17')", None, "which no record claims"),
+        (f"DELETE FROM runs WHERE {OURS}", None, "is missing"),
+        (f"UPDATE runs SET status = 'failed' WHERE {OURS}", None, "does not match"),
+        (f"UPDATE runs SET principal = 'finance' WHERE {OURS}", None, "does not match"),
+        (f"UPDATE spend SET calls = 0 WHERE {OURS}", None, "does not match"),
+        (f"UPDATE spend SET agent = 'other' WHERE {OURS}", None, "does not match"),
+    ],
+)
+async def test_the_first_fault_is_named(journal, place, statement, seq, problem):
+    await refunded(journal)
+    await noted(journal, "other")
+    tamper(place, statement)
+
+    result = await audit.verify(journal)
+    [fault] = result.faults
+    assert (bool(result), fault.case_id, fault.seq) == (False, "order-17", seq)
+    assert problem in str(fault)
+    assert await audit.verify(journal, case="other")
+    assert (await audit.verify(journal, case="order-17")).faults == result.faults
+
+
+async def test_heads_reveal_truncation_rewriting_and_deletion(journal, place):
+    for case in ("cut", "deleted", "grown", "rewritten"):
+        await noted(journal, case)
+    await Runtime(journal=journal).run(Shop().free_agent(["Hi."]), "Hi.", case="cut", run_id="last")
+    heads = await collect(audit.heads(journal))
+    kept = sum(entry.run_id != "last" for entry in await journal.read("cut"))
+
+    gone = "case_id IN ('deleted', 'rewritten')"
+    tamper(place, f"DELETE FROM keys WHERE {gone} OR key = 'run:last'")
+    for table in ("entries", "runs", "spend"):
+        tamper(place, f"DELETE FROM {table} WHERE {gone} OR run_id = 'last'")
+    await noted(journal, "rewritten", "Something else.")
+    await noted(journal, "grown")
+
+    assert await audit.verify(journal)
+    faults = (await audit.verify(journal, heads=heads)).faults
+    assert [(fault.case_id, fault.seq) for fault in faults] == [
+        ("cut", kept + 1),
+        ("rewritten", heads[3].seq),
+        ("deleted", None),
+    ]
+    assert await audit.verify(journal, case="grown", heads=heads)
+    assert not await audit.verify(journal, case="deleted", heads=heads)
+
+
+async def test_a_well_chained_record_that_makes_no_sense_is_a_fault(journal):
+    entry = chain.seal(records.Told("Hi."), "a", 1, 0, "no run", chain.GENESIS, os.urandom(16))
+    await journal.append(Batch([entry]))
+    assert "record 1 cannot be applied" in str((await audit.verify(journal)).faults[0])
+
+
+async def test_a_journal_in_use_verifies(journal, place):
+    agent = Shop().free_agent([call("note")] * 5 + ["Done."])
+    async with Runtime(journal=place) as runtime:
+        runs = asyncio.gather(*(runtime.run(agent, "Go.", case=str(n % 7)) for n in range(40)))
+        faults = []
+        while not runs.done():
+            faults += (await audit.verify(journal)).faults
+    assert faults == []
+
+
+async def test_every_case_is_checked_and_the_list_of_faults_is_bounded():
+    journal = open_journal("memory:")
+    for n in range(1100):
+        entry = chain.seal(records.Forgotten("x"), str(n), 1, 0, "", bytes([n % 2]) * 32, b"")
+        await journal.append(Batch([entry]))
+    result = await audit.verify(journal)
+    assert (result.cases, result.fault_count, len(result.faults)) == (1100, 550, 100)
+
+
+async def test_a_case_that_does_not_exist_is_refused(journal):
+    await noted(journal, "b")
+    for attempt in (
+        audit.verify(journal, case="a"),
+        audit.load_case(journal, "a"),
+        audit.forget(journal, "a", by="legal"),
+        collect(audit.heads(journal, case="a")),
+        collect(audit.export(journal, case="a")),
+    ):
+        with pytest.raises(UsageError, match='no case "a"'):
+            await attempt
+
+
+async def test_a_case_loads_without_a_runtime_unless_it_is_damaged(journal, place):
+    run = await refunded(journal)
+    case = await audit.load_case(journal, "order-17")
+    assert (case.facts.revision, case.runs[run.run_id].stopped.output) == (1, "Refunded.")
+    tamper(place, "UPDATE entries SET body = salt WHERE seq = 3")
+    with pytest.raises(JournalError, match='"order-17" is damaged: record 3 has content'):
+        await audit.load_case(journal, "order-17")
