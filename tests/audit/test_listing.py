@@ -69,6 +69,17 @@ async def test_runs_that_have_not_stopped_count_once_with_all_they_have_spent(jo
     await asyncio.gather(*live)
 
 
+async def test_a_child_is_listed_on_request_and_counted_once(journal):
+    parent = agent(
+        "lead", "priced", call("aide", task="Help."), "Done.", tools=[agent("aide", "priced")]
+    )
+    run = await Runtime(journal=journal, rates=RATES).run(parent, "Go.")
+    assert [row.agent for row in await audit.runs(journal)] == ["lead"]
+    assert [row.parent for row in await audit.runs(journal, children=True)] == [run.run_id, None]
+    assert await costs(journal, "agent") == [("aide", 200, 200), ("lead", 400, 400)]
+    assert await audit.verify(journal)
+
+
 async def test_usage_goes_on_past_one_page(journal):
     run = await Runtime(journal=journal, rates=RATES).run(agent("a", "priced"), "Go.", case="a")
     [row], entries = await journal.runs(), await journal.read(run.case_id)

@@ -38,6 +38,7 @@ async def runs(
     case: str | None = None,
     principal: str | None = None,
     text: str | None = None,
+    children: bool = False,
     before: str | None = None,
     limit: int = 50,
 ) -> list[RunSummary]:
@@ -47,6 +48,7 @@ async def runs(
         status: One or several. Among several, `None` stands for runs that have not stopped.
         text: A part, in any letter case, of the run's id, case, agent, principal, or of the first
             200 characters of its task.
+        children: Whether to list child runs too.
         before: The id of the last run of the page before.
     """
     if not 1 <= limit <= MAX_RUNS:
@@ -63,6 +65,7 @@ async def runs(
         case_id=case,
         principal=principal,
         text=text and text.strip(),
+        children=children,
         before=before,
         limit=limit,
     )

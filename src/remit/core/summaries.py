@@ -71,6 +71,8 @@ class RunSummary(Struct, frozen=True, kw_only=True):
     updated_at: datetime
     spend: tuple[DaySpend, ...]
     """In order of day and model."""
+    parent: str | None = None
+    """For a child, the run that started it. Its spend is not in that run's row."""
     forgotten: bool = False
 
     @property
@@ -99,7 +101,7 @@ class Index:
     def add(self, case: CaseState, record: r.Record, run_id: str, at: datetime) -> None:
         """Take in a record that `case` has yet to apply."""
         match record:
-            case r.Intent(once=str(once)):
+            case r.Intent(once=str(once)) | r.Outcome(once=str(once)):
                 self.claims.append(key("once", once))
             case r.Outcome(effect_id, "refused"):
                 if (intent := case.effects[effect_id].intent) and intent.once:
@@ -139,6 +141,7 @@ def summary_of_new(run_id: str, started: r.Started, at: datetime) -> RunSummary:
         started_at=at,
         updated_at=at,
         spend=(),
+        parent=started.parent[0] if started.parent else None,
     )
 
 

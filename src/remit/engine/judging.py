@@ -9,10 +9,11 @@ from remit.core import admission, events, frontier, values
 from remit.core.admission import Admit, Answer, AwaitApproval, AwaitEvidence, Consult, Refuse, Valid
 from remit.core.limits import LimitReached
 from remit.core.records import Intent, Refusal
+from remit.core.summaries import key
 from remit.engine import approvals, effects
 from remit.engine.effects import Admitted
 from remit.engine.execution import Execution
-from remit.engine.ledger import Decision, key
+from remit.engine.ledger import Decision
 from remit.engine.reading import READ_ON
 from remit.ports import KeyTaken
 

@@ -11,18 +11,13 @@ from remit.core import chain
 from remit.core import records as r
 from remit.core.errors import JournalError
 from remit.core.fold import CaseState
-from remit.core.summaries import summary_of, summary_of_new
+from remit.core.summaries import Index
 from remit.ports.cancel import outlast, wake
 from remit.ports.clock import Clock
 from remit.ports.journal import Batch, Conflict, Journal, KeyTaken
 
 T = TypeVar("T")
 Decision = tuple[Sequence[r.Record], T]
-
-
-def key(kind: str, name: str) -> str:
-    """Return the journal-wide key that leads from an id to its case."""
-    return f"{kind}:{name}"
 
 
 class Ledger:
@@ -141,33 +136,10 @@ class Ledger:
         now: datetime,
         sync: bool,
     ) -> Batch:
-        claims, releases, summary = [], [], None
+        index = Index()
         for record in records:
-            match record:
-                case r.Intent(once=str(once)):
-                    claims.append(key("once", once))
-                case r.Outcome(effect_id, "refused"):
-                    intent = self.case.effects[effect_id].intent
-                    releases += [key("once", intent.once)] if intent and intent.once else []
-                case r.Outcome(effect_id, "unknown"):
-                    claims.append(key("effect", effect_id))
-                case r.ApprovalAsked():
-                    claims.append(key("approval", record.id))
-                case r.Started():
-                    claims.append(key("run", run_id))
-                    claims += [key("session", record.session)] if record.session else []
-                    summary = summary_of_new(run_id, record, now)
-                case r.Resumed():
-                    summary = summary_of(self.case.runs[run_id], None, now)
-                case r.Stopped():
-                    summary = summary_of(self.case.runs[run_id], record.status, now)
-                    if (writing := self.case.writing) and record.status is r.Status.IN_DOUBT:
-                        claims += (
-                            [key("effect", writing.intent.effect_id)] if writing.intent else []
-                        )
-                case _:
-                    pass
-        return Batch(entries, sync, claims, releases, summary)
+            index.add(self.case, record, run_id, now)
+        return Batch(entries, sync, index.claims, index.releases, index.summary)
 
     async def _catch_up(self) -> bool:
         """Apply what has been written since. Returns whether there was anything."""

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from weakref import WeakValueDictionary
 
 from remit.core.errors import UsageError
-from remit.engine.ledger import Ledger, key
+from remit.core.summaries import key
+from remit.engine.ledger import Ledger
 from remit.ports import Authority, Clock, Guard, Ids, Journal, Rates, Resources, Tracer
 
 KEPT_CASES = 64

@@ -72,6 +72,7 @@ class MemoryJournal:
             and query.get("case_id") in (None, run.case_id)
             and query.get("agent") in (None, run.agent)
             and query.get("principal") in (None, run.principal)
+            and (run.parent is None or query.get("children", True))
             and (not text or text in run.words)
         )
         return list(islice(matching, query.get("limit")))
@@ -91,10 +92,10 @@ class MemoryJournal:
             for (name, rows), end in zip(runs.items(), ends, strict=True)
         ]
 
-    def discard(self, case_id: str, run_id: str) -> None:
-        """Let go of a case that had this one run. Its `once` keys still hold."""
-        self._cases.pop(case_id, None)
-        self._runs.pop(run_id, None)
+    def discard(self, case_id: str) -> None:
+        """Let go of a case and its runs. Its `once` keys still hold."""
+        for entry in self._cases.pop(case_id, ()):
+            self._runs.pop(entry.run_id, None)
         for key in self._claimed.pop(case_id, ()):
             if not key.startswith("once:"):
                 self._keys.pop(key, None)

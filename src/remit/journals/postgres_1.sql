@@ -17,7 +17,7 @@ CREATE TABLE runs (
     number bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, run_id label NOT NULL UNIQUE,
     case_id label NOT NULL, agent label NOT NULL, principal label NOT NULL, task label NOT NULL,
     status label NOT NULL, started_at bigint NOT NULL, updated_at bigint NOT NULL,
-    forgotten integer NOT NULL, words label NOT NULL
+    forgotten integer NOT NULL, parent label, words label NOT NULL
 );
 CREATE INDEX runs_by_case ON runs (case_id);
 CREATE INDEX runs_by_status ON runs (status, number);
@@ -90,7 +90,7 @@ BEGIN
         IF run IS NOT NULL THEN
             INSERT INTO runs VALUES (
                 DEFAULT, run->>0, run->>1, run->>2, run->>3, run->>4, run->>5, (run->>6)::bigint,
-                (run->>7)::bigint, (run->>8)::integer, run->>9
+                (run->>7)::bigint, (run->>8)::integer, run->>9, run->>10
             ) ON CONFLICT (run_id)
             DO UPDATE SET status = excluded.status, updated_at = excluded.updated_at;
             DELETE FROM spend WHERE run_id = run->>0;

@@ -34,7 +34,7 @@ MIGRATIONS: list[list[str]] = [
             number INTEGER PRIMARY KEY, run_id TEXT NOT NULL UNIQUE, case_id TEXT NOT NULL,
             agent TEXT NOT NULL, principal TEXT NOT NULL, task TEXT NOT NULL, status TEXT NOT NULL,
             started_at INTEGER NOT NULL, updated_at INTEGER NOT NULL, forgotten INTEGER NOT NULL,
-            words TEXT NOT NULL)""",
+            parent TEXT, words TEXT NOT NULL)""",
         "CREATE INDEX runs_by_case ON runs (case_id)",
         "CREATE INDEX runs_by_status ON runs (status)",
         # The rows lie in the order of day and agent, so those totals need no sorting.
@@ -290,7 +290,7 @@ def _write_one(db: sqlite3.Connection, batch: Batch) -> Exception | None:
         db.execute("INSERT OR IGNORE INTO keys VALUES (?, ?)", (key, case_id))
     if run := batch.summary:
         db.execute(
-            f"INSERT INTO runs VALUES (NULL{', ?' * 10}) ON CONFLICT (run_id) "
+            f"INSERT INTO runs VALUES (NULL{', ?' * 11}) ON CONFLICT (run_id) "
             "DO UPDATE SET status = excluded.status, updated_at = excluded.updated_at",
             run_row(run),
         )

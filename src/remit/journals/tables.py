@@ -20,7 +20,7 @@ WAIT_SECONDS = 30.0
 
 _FIGURES = ("input", "output", "cached", "cost")
 _COUNTS = ("calls", *_FIGURES, *(f"unknown_{name}" for name in _FIGURES))
-_RUN = "run_id, case_id, agent, principal, task, status, started_at, updated_at, forgotten"
+_RUN = "run_id, case_id, agent, principal, task, status, started_at, updated_at, forgotten, parent"
 _COLUMNS = {"run": "run_id", "case": "case_id", "agent": "agent", "model": "model", "day": "day"}
 _ALL = 2**62
 
@@ -61,6 +61,7 @@ class Tables(ABC):
             "number < (SELECT number FROM runs WHERE run_id = ?)": query.get("before"),
         }
         where, values = _where(terms)
+        where += "" if query.get("children", True) else " AND parent IS NULL"
         if (statuses := query.get("statuses")) is not None:
             where += f" AND status IN ({', '.join('?' * len(statuses)) or 'NULL'})"
             values += [str(status or "") for status in statuses]
@@ -107,11 +108,11 @@ def _runs(
         "AS page LEFT JOIN spend USING (run_id, case_id, agent) ORDER BY number DESC, day, model",
         (*values, _ALL if limit is None else limit),
     )
-    return [_summary(run, list(of)) for run, of in groupby(rows, lambda row: row[:9])]
+    return [_summary(run, list(of)) for run, of in groupby(rows, lambda row: row[:10])]
 
 
 def _summary(run: Row, rows: list[Row]) -> RunSummary:
-    run_id, case_id, agent, principal, task, status, started_at, updated_at, forgotten = run
+    run_id, case_id, agent, principal, task, status, started_at, updated_at, forgotten, parent = run
     return RunSummary(
         run_id=run_id,
         case_id=case_id,
@@ -121,11 +122,12 @@ def _summary(run: Row, rows: list[Row]) -> RunSummary:
         status=Status(status) if status else None,
         started_at=from_micros(started_at),
         updated_at=from_micros(updated_at),
+        parent=parent,
         forgotten=bool(forgotten),
         spend=tuple(
-            DaySpend(day=date.fromisoformat(row[9]), model=row[10], **figures(row[11:]))
+            DaySpend(day=date.fromisoformat(row[10]), model=row[11], **figures(row[12:]))
             for row in rows
-            if row[9] is not None
+            if row[10] is not None
         ),
     )
 
@@ -159,7 +161,8 @@ def run_row(run: RunSummary) -> Row:
     """Return the columns of `runs` that follow `number`."""
     return (
         *(run.run_id, run.case_id, run.agent, run.principal, run.task, str(run.status or "")),
-        *(to_micros(run.started_at), to_micros(run.updated_at), int(run.forgotten), run.words),
+        *(to_micros(run.started_at), to_micros(run.updated_at), int(run.forgotten)),
+        *(run.parent, run.words),
     )
 
 

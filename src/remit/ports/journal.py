@@ -49,6 +49,8 @@ class RunQuery(TypedDict, total=False):
     principal: str | None
     text: str | None
     """Once casefolded, a part of the row's `words`."""
+    children: bool
+    """Whether to list runs that have a parent. The default is true."""
     before: str | None
     """The id of the last run of the page before."""
     limit: int | None

@@ -185,7 +185,7 @@ async def one_of_several_racing_claims_wins(one: Journal, other: Journal) -> Non
 @_check
 async def a_run_row_is_updated_and_keeps_its_place(one: Journal, other: Journal) -> None:
     await _add(one, "a", summary=_run("z", "a", _spend(1, "asked", 1)))
-    await _add(one, "b", summary=(second := _run("y", "b")))
+    await _add(one, "b", summary=(second := _run("y", "b", parent="x")))
     spend = (_spend(1, "served", 2), _spend(2, "", 3, known=False), _spend(2, "served", 4))
     first = _run("z", "a", *spend, status=Status.FAILED, updated_at=_TIME.replace(day=2))
     await _add(one, "a", summary=first)
@@ -197,7 +197,7 @@ async def runs_are_filtered_and_paged(one: Journal, other: Journal) -> None:
     for run in (
         _run("1", "a", status=Status.COMPLETED, task="Zur STRASSE, 100%"),
         _run("2", "a", status=Status.FAILED, agent="coder"),
-        _run("3", "b", principal="finance"),
+        _run("3", "b", principal="finance", parent="4"),
         _run("4", "b", status=Status.COMPLETED, agent="coder"),
     ):
         await _add(one, run.case_id, summary=run)
@@ -212,6 +212,7 @@ async def runs_are_filtered_and_paged(one: Journal, other: Journal) -> None:
         ({"text": "straße"}, "1"),
         ({"text": "%"}, "1"),
         ({"text": "CODE"}, "42"),
+        ({"children": False}, "421"),
         ({"limit": 3}, "432"),
         ({"before": "3", "limit": 1}, "2"),
         ({"before": "3", "statuses": [Status.COMPLETED]}, "1"),
