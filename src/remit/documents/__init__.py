@@ -1,0 +1,1 @@
+"""Agents, rulebooks, workflows and deployments as data. Loading runs no code."""

@@ -1,0 +1,163 @@
+"""A file's data, with the place of every part and the faults found in it so far.
+
+document = Document.read("rules.yaml")
+shape = document.check(Shape)                       # a Struct, or None after noting faults
+document.at("actions", "refund").fault("no tool has this name")
+document.settle()                                   # raises all the faults at once
+"""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple, Self, TypeVar, overload
+
+import msgspec
+
+from remit.core import values
+from remit.core.errors import UsageError
+from remit.documents.checking import Keys, misfits, quoted
+from remit.documents.syntax import Lines, Malformed, Parsed, parse_json, parse_yaml
+
+MAX_BYTES = 2**20
+_MAX_SHOWN = 50
+T = TypeVar("T")
+
+
+class Fault(NamedTuple):
+    file: str
+    """With the path to the part, where the data came from no file."""
+    line: int | None
+    message: str
+
+    def __str__(self) -> str:
+        return f"{_place(self.file, self.line)}: {self.message}"
+
+
+class DocumentError(UsageError):
+    """Everything found wrong with a document and the files that it names, one fault a line."""
+
+    def __init__(self, faults: Iterable[Fault]) -> None:
+        self.faults = sorted(dict.fromkeys(faults), key=lambda one: (one.file, one.line or 0))
+        more = len(self.faults) - _MAX_SHOWN
+        rest = [f"... and {more} more"] if more > 0 else []
+        super().__init__("\n".join([*map(str, self.faults[:_MAX_SHOWN]), *rest]))
+
+
+def read_text(path: str | os.PathLike[str]) -> str:
+    """Return a bounded UTF-8 file's text, without a BOM and with plain line ends."""
+    line = None
+    try:
+        with Path(path).open("rb") as file:
+            if len(stored := file.read(MAX_BYTES + 1)) <= MAX_BYTES:
+                return stored.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
+        problem = f"the file is over the limit of {MAX_BYTES} bytes"
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        problem = "this is not UTF-8 text; save the file as UTF-8"
+    except (OSError, ValueError) as error:
+        problem = f"cannot read the file: {getattr(error, 'strerror', error)}"
+    raise DocumentError([Fault(os.fspath(path), line, problem)])
+
+
+@dataclass(frozen=True, repr=False)
+class Document:
+    """A document, or one part of it. All its parts share one list of faults."""
+
+    data: Any
+    """Dicts with text keys, lists and scalars. Aliases share their parts, so change nothing."""
+    name: str
+    path: Path | None
+    """The file's absolute path, if it came from one."""
+    keys: Keys
+    """The way to this part."""
+    faults: list[Fault]
+    _lines: Lines | None
+
+    @classmethod
+    def read(
+        cls, path: str | os.PathLike[str], parse: Callable[[str], Parsed] | None = None
+    ) -> Self:
+        """Read a `.json` file as JSON, and any other as YAML.
+
+        Raises `DocumentError` if it cannot be parsed. A duplicate key is noted as a fault.
+        """
+        name, file = os.fspath(path), Path(path).absolute()
+        parse = parse or (parse_json if file.suffix.lower() == ".json" else parse_yaml)
+        try:
+            data, lines, repeats = parse(read_text(path))
+        except Malformed as error:
+            raise DocumentError([Fault(name, error.line, str(error))]) from None
+        faults = [
+            Fault(name, again, f"duplicate key {quoted(key)} (first on line {first})")
+            for key, first, again in repeats
+        ]
+        return cls(data, name, file, (), faults, lines)
+
+    @classmethod
+    def of(cls, data: object, name: str) -> Self:
+        """Take data that a host has already parsed. Faults are placed by `name` and their keys."""
+        try:
+            plain = parse_json(values.encode(data).decode()).data
+        except (Malformed, TypeError, ValueError, RecursionError) as error:
+            raise DocumentError([Fault(name, None, str(error))]) from None
+        return cls(plain, name, None, (), [], None)
+
+    def at(self, *keys: str | int) -> Self:
+        """Return a part. One that is absent has `None` as its data, and its parent's line."""
+        data, lines = self.data, self._lines
+        for key in keys:
+            try:
+                data = data[key] if isinstance(data, dict | list) else None  # type: ignore[index]
+            except (LookupError, TypeError):
+                data = None
+            lines = lines and lines.parts.get(key, Lines(lines.line))
+        return replace(self, data=data, keys=(*self.keys, *keys), _lines=lines)
+
+    @property
+    def place(self) -> str:
+        """`FILE:LINE`, or the name and keys of data that came from no file."""
+        return _place(*self._where())
+
+    def _where(self) -> tuple[str, int | None]:
+        if self._lines:
+            return self.name, self._lines.line
+        steps = (
+            f"[{key}]" if isinstance(key, int) else f".{quoted(key)[1:-1]}" for key in self.keys
+        )
+        return self.name + "".join(steps), None
+
+    def fault(self, message: str) -> None:
+        """Note a fault at this part. Pass names from the document through `checking.quoted`."""
+        self.faults.append(Fault(*self._where(), message))
+
+    @contextmanager
+    def noting(self) -> Iterator[None]:
+        """Note a `ValueError`, such as a constructor's `UsageError`, as a fault at this part."""
+        try:
+            yield
+        except DocumentError as error:
+            self.faults.extend(error.faults)
+        except ValueError as error:
+            self.fault(str(error))
+
+    @overload
+    def check(self, shape: type[T]) -> T | None: ...
+    @overload
+    def check(self, shape: Any) -> Any: ...
+    def check(self, shape: Any) -> Any:
+        """Return this part as a msgspec type, or note every misfit and return `None`."""
+        found = list(misfits(self.data, shape, self.keys))
+        for keys, message in found:
+            self.at(*keys[len(self.keys) :]).fault(message)
+        return None if found else msgspec.convert(self.data, shape)
+
+    def settle(self) -> None:
+        """Raise `DocumentError` if any fault has been noted."""
+        if self.faults:
+            raise DocumentError(self.faults)
+
+
+def _place(file: str, line: int | None) -> str:
+    return file if line is None else f"{file}:{line}"
