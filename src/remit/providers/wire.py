@@ -20,7 +20,7 @@ from remit.providers.vendors import Vendor
 if TYPE_CHECKING:
     from ssl import SSLContext
 
-    from remit.providers.http import Route
+    from remit.providers.http import Exchange
 
 DEFAULT_OUTPUT_TOKENS = 8192
 
@@ -116,7 +116,7 @@ class Wire(ABC):
             self._home, self._path, base_url, api_key, {**self._headers, **(headers or {})}
         )
         self._origin = f"{self._endpoint.host}{self._path} {self.model}"
-        self._route: Route | None = None
+        self._exchange: Exchange | None = None
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.model} at {self._endpoint}>"
@@ -173,7 +173,7 @@ class Wire(ABC):
     async def stream(self, request: ModelRequest) -> AsyncGenerator[Part, None]:
         """Send one request, once, and yield its parts."""
         try:
-            route = self._route or await asyncio.to_thread(self._find_route)
+            exchange = self._exchange or await asyncio.to_thread(self._find_exchange)
             transcript = self._transcript(request)
         except ValueError as error:
             raise self._error(Fault(str(error), "rejected"), billed=False) from None
@@ -182,13 +182,13 @@ class Wire(ABC):
         # Concurrent calls may share the transcript, so it is read before anything is awaited.
         reply = self._reply(Sent(self.model, transcript.origin(), transcript.actions, allowance))
         body = self._body(transcript, self._settings(allowance, request.reasoning))
-        response = await route.post(request.resources, body)
+        response = await exchange.post(request.resources, body)
         if isinstance(response, tuple):
             raise self._error(*response)
         try:
             deadline, events = None, 0
             while True:
-                block = await route.read(response, deadline)
+                block = await exchange.read(response, deadline)
                 for part in reply.feed(block):
                     yield part
                 if not block or reply.fault:
@@ -208,11 +208,11 @@ class Wire(ABC):
     def _place(self) -> str:
         return f"{self.model} at {self._endpoint.address}"
 
-    def _find_route(self) -> "Route":
-        from remit.providers.http import Route
+    def _find_exchange(self) -> "Exchange":
+        from remit.providers.http import Exchange
 
-        self._route = Route(self._endpoint, self._tls)
-        return self._route
+        self._exchange = Exchange(self._endpoint, self._tls)
+        return self._exchange
 
     def _transcript(self, request: ModelRequest) -> Transcript:
         transcript: Transcript | None = request.memo.get(self)

@@ -1,0 +1,76 @@
+"""Keeping credentials out of whatever a server says back."""
+
+import binascii
+import re
+from base64 import b64decode
+from contextlib import suppress
+from typing import Any
+from urllib.parse import quote, unquote
+
+from remit.core import values
+
+SECRET_NAME = r"(?i)auth|key|token|secret|cookie|sig|pass|credential"
+"""Matches the name of a header or query parameter that carries a credential."""
+
+
+class Secrets:
+    """Strings that are replaced wherever they are quoted, in the spellings that servers use."""
+
+    def __init__(self) -> None:
+        self._known: set[str] = set()
+
+    def __bool__(self) -> bool:
+        return bool(self._known)
+
+    def add(self, secret: str) -> None:
+        if secret:
+            escaped = _escaped(secret)
+            self._known = self._known | {
+                *(secret, unquote(secret), quote(secret, safe="")),
+                *(escaped, escaped.replace("/", "\\/")),
+            }
+
+    def add_header(self, name: str, value: str) -> None:
+        """Add a header's value, and the parts of it that are credentials by themselves."""
+        scheme, _, token = value.rpartition(" ")
+        self.add(value)
+        self.add(token)
+        if name.lower() == "cookie":
+            for cookie in value.split(";"):
+                if len(part := cookie.partition("=")[2].strip()) >= 8:
+                    self.add(part)
+        elif scheme.lower() == "basic":
+            with suppress(binascii.Error, UnicodeError):
+                user, _, password = b64decode(token).decode().partition(":")
+                # Some services take the key as the user, with "X" or nothing as the password.
+                self.add(password if len(password) > 1 else user)
+
+    def scrub(self, text: str) -> str:
+        for secret in sorted((one for one in self._known if one in text), key=len, reverse=True):
+            # A placeholder such as "x" must not be cut out of ordinary words.
+            pattern = (
+                re.escape(secret) if len(secret) >= 8 else rf"(?<!\w){re.escape(secret)}(?!\w)"
+            )
+            text = re.sub(pattern, "[redacted]", text)
+        return text
+
+    def scrub_data(self, data: Any) -> Any:
+        """Scrub every string and key of plain data."""
+        text = values.encode(data).decode() if self._known else ""
+        return self._within(data) if any(_escaped(one) in text for one in self._known) else data
+
+    def _within(self, data: Any) -> Any:
+        if isinstance(data, dict):
+            return {self.scrub(key): self._within(item) for key, item in data.items()}
+        if isinstance(data, list):
+            return [self._within(item) for item in data]
+        return self.scrub(data) if isinstance(data, str) else data
+
+    def line(self, text: str) -> str:
+        """Return a server's words as one short, printable line that holds no credential."""
+        line = " ".join(self.scrub(text).split())[:1500]
+        return "".join(char if char.isprintable() else "?" for char in line)
+
+
+def _escaped(text: str) -> str:
+    return values.encode(text.encode(errors="replace").decode()).decode()[1:-1]
