@@ -1,0 +1,251 @@
+"""One connection to a server. Importing this loads the SDK.
+
+The SDK's task groups must be left by the task that entered them, and its clean-up does not survive
+`Task.cancel()`. So an owner task holds them, each request has a task of its own, and the run's
+task, which may be cancelled at any point, only waits.
+"""
+
+import asyncio
+import contextvars
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from importlib.metadata import version
+from typing import Any, TypeVar
+
+import anyio
+from mcp import Client, MCPError, types
+from mcp.shared.exceptions import ConnectionClosedError
+from mcp.types.version import MODERN_PROTOCOL_VERSIONS
+
+from remit import http
+from remit.core.errors import Refused, RemitError
+from remit.ports.cancel import outlast
+from remit.ports.resources import Resources
+from remit.tools.mcp.loading import in_thread
+from remit.tools.mcp.results import result_of
+from remit.tools.mcp.server import Program, Remote
+from remit.tools.mcp.stdio import Process
+from remit.tools.mcp.streamable import NEVER_SENT, Unreadable, Wire, statuses
+from remit.tools.schema import JsonSchema
+
+T = TypeVar("T")
+MAX_PAGES = 100
+MAX_TOOLS = 1024
+
+_CLIENT = types.Implementation(name="remit", version=version("remit"))
+_NOTICE_SECONDS = 0.1
+"""How long closing waits for the server to be told of cancelled calls."""
+_NO_ANSWER = (
+    *(types.CONNECTION_CLOSED, types.REQUEST_TIMEOUT),
+    *(types.PARSE_ERROR, types.INVALID_REQUEST),
+)
+"""The SDK makes errors with these codes itself, so they do not show that a call has ended."""
+
+
+class Failed(RemitError):
+    """The tool was called, and answered with an error."""
+
+
+class Connection:
+    def __init__(
+        self, server: Program | Remote, resources: Resources, elicit: Callable[..., Any] | None
+    ) -> None:
+        self.gone = False
+        """Whether it is known that no call can reach the server."""
+        self._server, self._resources, self._elicit = server, resources, elicit
+        self._link: Process | Wire | None = None
+        self._owner: asyncio.Task[None] | None = None
+        self._closing: asyncio.Task[None] | None = None
+        self._requests: set[asyncio.Task[Any]] = set()
+        self._scope = anyio.CancelScope()
+
+    async def open(self, *, probe: bool = True) -> None:
+        """Agree on a protocol, asking first for the newest if `probe`. `close` must follow."""
+        if isinstance(self._server, Program):
+            self._link = Process(self._server, self._lose)
+        else:
+            self._link = await in_thread(self._resources, Wire, self._server)
+        ready: asyncio.Future[Client] = asyncio.get_running_loop().create_future()
+        # A shared connection must not keep the variables of the run that opened it.
+        self._owner = asyncio.create_task(
+            self._own(self._link, ready, probe), context=contextvars.Context()
+        )
+        self._client = await ready
+
+    async def _own(
+        self, link: Process | Wire, ready: "asyncio.Future[Client]", probe: bool
+    ) -> None:
+        seen: list[int] = []
+        token = statuses.set(seen)
+        try:
+            async with link.open() as transport:
+                with self._scope:
+                    async with Client(
+                        transport,
+                        mode="auto" if probe else "legacy",
+                        client_info=_CLIENT,
+                        elicitation_callback=self._answer if self._elicit else None,
+                        elicitation_capabilities=types.ElicitationCapability(
+                            form=types.FormElicitationCapability()
+                        ),
+                        validate_tool_results=False,
+                        cache=None,
+                    ) as client:
+                        statuses.reset(token)
+                        if not ready.done():
+                            ready.set_result(client)
+                        await anyio.sleep_forever()
+        except Exception as error:
+            if not ready.done():
+                ready.set_exception(RemitError(self._explain(error, seen)))
+        finally:
+            self._lose()
+
+    def _lose(self) -> None:
+        self.gone = True
+
+    async def close(self) -> None:
+        """Return once nothing of the connection is left, even if cancelled meanwhile."""
+        self._lose()
+        self._closing = self._closing or asyncio.create_task(self._close())
+        if await outlast(self._closing):
+            raise asyncio.CancelledError
+
+    async def _close(self) -> None:
+        if self._requests:
+            await asyncio.wait(self._requests, timeout=_NOTICE_SECONDS)
+        self._scope.cancel()
+        if self._owner:
+            await asyncio.wait([self._owner])
+        while self._requests:
+            for task in self._requests:
+                task.cancel()
+            await asyncio.wait(self._requests, timeout=_NOTICE_SECONDS)
+
+    async def _request(self, send: Callable[[], Awaitable[T]], seen: list[int]) -> T:
+        """Cancelling this returns at once, and leaves the request's task to tell the server."""
+
+        async def request() -> T:
+            statuses.set(seen)
+            return await send()
+
+        def forget(task: "asyncio.Task[T]") -> None:
+            self._requests.discard(task)
+            _ = task.cancelled() or task.exception()
+
+        self._requests.add(task := asyncio.create_task(request()))
+        task.add_done_callback(forget)
+        try:
+            await asyncio.wait([task])
+        finally:
+            task.cancel()
+        if task.cancelled():
+            raise ConnectionClosedError(types.CONNECTION_CLOSED, "Connection closed")
+        return task.result()
+
+    async def list_tools(self, wanted: Callable[[str], bool]) -> tuple[list[types.Tool], set[str]]:
+        """Return the wanted tools, and the names of all. Raises `RemitError`."""
+        tools: list[types.Tool] = []
+        names: set[str] = set()
+        seen: list[int] = []
+
+        async def send() -> None:
+            cursor = None
+            for _ in range(MAX_PAGES):
+                page = await self._client.list_tools(cursor=cursor)
+                tools.extend(tool for tool in page.tools if wanted(tool.name))
+                names.update(tool.name for tool in page.tools)
+                if len(tools) > MAX_TOOLS:
+                    raise RemitError(f"It has over {MAX_TOOLS} tools. Choose some with tools=")
+                if not (cursor := page.next_cursor):
+                    return
+            raise RemitError(f"Its list of tools has over {MAX_PAGES} pages")
+
+        try:
+            await self._request(send, seen)
+        except Exception as error:
+            why = self._explain(error, seen)
+        else:
+            return tools, names
+        raise RemitError(why)
+
+    async def call_tool(
+        self, name: str, arguments: Mapping[str, Any], show: Callable[[str], None]
+    ) -> Any:
+        """Return the result. Raises `Refused` if the call never ran, and `Failed` if it went wrong.
+
+        Any other error leaves the outcome unknown.
+        """
+        secrets = self._server.secrets
+        seen: list[int] = []
+        if self.gone:
+            raise Refused(f"Nothing was sent, as the MCP server has gone. {self.explain()}".strip())
+
+        async def report(progress: float, total: float | None, message: str | None) -> None:
+            count = f"{progress:g}" if total is None else f"{progress:g}/{total:g}"
+            show(f"{secrets.line(message or count)}\n")
+
+        def send() -> Awaitable[types.CallToolResult]:
+            return self._client.call_tool(name, dict(arguments), progress_callback=report)
+
+        try:
+            reply = await self._request(send, seen)
+        except Exception as error:
+            failure = self._kind_of(error, seen)(self._explain(error, seen))
+        else:
+            result = secrets.scrub_data(result_of(reply))
+            if reply.is_error:
+                raise Failed(result)
+            return result
+        raise failure  # Outside the handler, since the SDK's errors hold the request's headers.
+
+    def _kind_of(self, error: Exception, seen: list[int]) -> type[RemitError]:
+        if not seen and isinstance(error.__cause__, NEVER_SENT):
+            return Refused
+        if len(seen) == 1 and http.turns_away(seen[0]):
+            if seen[0] not in (400, 404):
+                return Refused
+            # Later protocols give these two statuses to a tool's own errors as well.
+            if self._client.protocol_version not in MODERN_PROTOCOL_VERSIONS:
+                self.gone |= seen[0] == 404  # The server has forgotten the session.
+                return Refused
+        elif any(status >= 300 for status in seen):
+            return RemitError
+        answered = isinstance(error, MCPError) and error.code not in _NO_ANSWER
+        return Failed if answered else RemitError
+
+    def explain(self) -> str:
+        """Say what is known of the server's state, such as how it exited."""
+        return self._server.secrets.line(self._link.explain()) if self._link else ""
+
+    def _explain(self, error: BaseException, seen: list[int]) -> str:
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        if isinstance(cause := error.__cause__, NEVER_SENT):
+            text = f"Cannot connect to {self._server}: {str(cause) or 'timed out'}"
+        elif isinstance(cause, Unreadable):
+            text = str(cause)
+        elif isinstance(error, RemitError) or (
+            isinstance(error, MCPError) and error.code != types.PARSE_ERROR
+        ):
+            text = str(error)
+        else:  # A validation error quotes parts of values, which could be parts of credentials.
+            text = f"The server's reply was not understood ({type(error).__name__})"
+        if seen and seen[-1] >= 300:
+            text = f"HTTP {seen[-1]}: {text}"
+        text = self._server.secrets.line(text)
+        return f"{text.rstrip('.')}. {self.explain() if self.gone else ''}".strip()
+
+    async def _answer(self, context: object, params: Any) -> types.ElicitResult:
+        """Put a server's question to the host. Its defaults fill what the answer leaves out."""
+        assert self._elicit is not None
+        message, schema = self._server.secrets.scrub_data([params.message, params.requested_schema])
+        # The host's errors are not the server's business.
+        with suppress(Exception):
+            if (given := await self._resources.call(self._elicit, message, schema)) is None:
+                return types.ElicitResult(action="decline")
+            fields = schema.get("properties", {})
+            content = {key: one["default"] for key, one in fields.items() if "default" in one}
+            JsonSchema(schema, "The question").check(content := content | dict(given))
+            return types.ElicitResult(action="accept", content=content)
+        return types.ElicitResult(action="cancel")

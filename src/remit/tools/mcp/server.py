@@ -1,0 +1,68 @@
+"""Where a server is, and which of the things that it is given are credentials."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from remit import http
+from remit.core.errors import UsageError
+from remit.credentials import Secrets
+from remit.ports.sandbox import Command
+
+if TYPE_CHECKING:
+    from ssl import SSLContext
+
+MAX_MESSAGE_BYTES = 16 * 2**20
+FAREWELL_SECONDS = 0.5
+"""How long a server has to exit, or to end its session."""
+
+_SECRET_VARIABLE = r"(?i)token|secret|passw|credential|cookie|(key|pass|pwd|auth|(\b|_)pat)s?(_|$)"
+
+
+class Program:
+    """A server that is started, and speaks on its standard streams."""
+
+    def __init__(
+        self,
+        command: Sequence[str | os.PathLike[str]],
+        env: Mapping[str, str],
+        cwd: str | os.PathLike[str] | None,
+    ) -> None:
+        if isinstance(command, str | os.PathLike):
+            raise UsageError('command= takes a list, such as ["uvx", "mcp-server-git"].')
+        self.secrets = Secrets()
+        for name, value in env.items():
+            if not isinstance(value, str):
+                raise UsageError(f'The variable "{name}" must be a string.')
+            # Shorter values are switches, such as USE_AUTH=false.
+            if len(value) > 5 and re.search(_SECRET_VARIABLE, name):
+                self.secrets.add_header(name, value.strip())
+        argv = tuple(os.fspath(part) for part in command)
+        for text in (*argv, *env.values()):
+            for password in re.findall(r"://[^/:@\s]*:([^/\s]+)@", text):
+                self.secrets.add(password)
+        self.command = Command(argv=argv, cwd=Path(cwd or ".").resolve(), env=dict(env))
+
+    def __repr__(self) -> str:
+        return Path(self.command.argv[0]).name
+
+
+class Remote:
+    """A server that speaks Streamable HTTP."""
+
+    def __init__(
+        self, url: str, headers: Mapping[str, str], allow_http: bool, tls: "SSLContext | None"
+    ) -> None:
+        self.url = http.service_url(url, "An MCP server's url", allow_http)
+        self.headers, self.tls = http.checked_headers(headers), tls
+        self.secrets = http.secrets_in(self.url, self.headers)
+        for name, value in self.headers.items():
+            if not value.isascii():
+                raise UsageError(f'The header "{name}" must be ASCII.')
+            if len(value) >= 16:  # Whatever it is called, it is no word that a result needs.
+                self.secrets.add(value)
+
+    def __repr__(self) -> str:
+        return f"{self.url.scheme}://{self.url.netloc}"

@@ -1,0 +1,93 @@
+"""Streamable HTTP for the SDK, with no redirects, bounded bodies and a bounded farewell."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from contextvars import ContextVar
+from typing import Any, cast
+
+import anyio
+import httpx2
+from mcp.client.streamable_http import streamable_http_client
+
+from remit import http
+from remit.tools.mcp.server import FAREWELL_SECONDS, MAX_MESSAGE_BYTES, Remote
+
+statuses: ContextVar[list[int]] = ContextVar("statuses")
+"""Collects the status of each POST that a task causes, which the SDK's errors leave out."""
+
+NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
+
+
+class Unreadable(httpx2.RequestError):
+    """A response that is not read, for a reason that is safe to show."""
+
+
+class Wire(httpx2.AsyncBaseTransport):
+    """What lies between the SDK and the network."""
+
+    def __init__(self, remote: Remote) -> None:
+        """Read the proxy variables and the trusted certificates, which blocks."""
+        self._remote = remote
+        proxy = None if http.is_local(remote.url) else http.find_proxy(remote.url, remote.secrets)
+        self._network = httpx2.AsyncHTTPTransport(
+            verify=remote.tls or http.default_trust(),
+            proxy=proxy,
+            # Servers commonly drop an idle connection after five seconds, and a write that raced
+            # with that would be left in doubt.
+            limits=httpx2.Limits(max_connections=None, keepalive_expiry=1),
+        )
+
+    @asynccontextmanager
+    async def open(self) -> AsyncIterator[Any]:
+        """Yield the transport. No socket outlives the block."""
+        async with httpx2.AsyncClient(
+            transport=self,
+            headers={"user-agent": "remit", **self._remote.headers, "accept-encoding": "identity"},
+            timeout=httpx2.Timeout(None, connect=http.CONNECT_SECONDS),
+            trust_env=False,
+        ) as client:
+            yield streamable_http_client(
+                self._remote.url.geturl(),
+                http_client=client,
+                max_sse_event_size=MAX_MESSAGE_BYTES,
+                keep_open_on_network_error=True,
+            )
+
+    def explain(self) -> str:
+        return ""
+
+    async def aclose(self) -> None:
+        await self._network.aclose()
+
+    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+        if request.method == "DELETE":
+            with anyio.move_on_after(FAREWELL_SECONDS), suppress(httpx2.RequestError):
+                await (await self._network.handle_async_request(request)).aclose()
+            return httpx2.Response(204)  # However the farewell went, nothing is left to do.
+        response = await self._network.handle_async_request(request)
+        if request.method == "POST":
+            statuses.get([]).append(response.status_code)
+        if 300 <= response.status_code < 400:
+            await response.aclose()
+            raise Unreadable("redirects are not followed")
+        if response.headers.get("content-encoding", "identity") != "identity":
+            await response.aclose()
+            raise Unreadable("the reply is compressed, which was not asked for")
+        if not response.headers.get("content-type", "").lower().startswith("text/event-stream"):
+            response.stream = _Bounded(cast(httpx2.AsyncByteStream, response.stream))
+        return response
+
+
+class _Bounded(httpx2.AsyncByteStream):
+    def __init__(self, stream: httpx2.AsyncByteStream) -> None:
+        self._stream = stream
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        size = 0
+        async for block in self._stream:
+            if (size := size + len(block)) > MAX_MESSAGE_BYTES:
+                raise Unreadable(f"the reply has more than {MAX_MESSAGE_BYTES} bytes")
+            yield block
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()
