@@ -26,12 +26,11 @@ async def consult(ex: Execution, valid: Valid, capability: str) -> Answer:
 async def _consult(ex: Execution, valid: Valid, capability: str) -> Answer:
     if (authority := ex.services.authority) is None:
         return Ask()
-    question = Question(
-        ex.run.started.commission, capability, valid.action.name, valid.arguments.data
-    )
+    commission, resources = ex.run.started.commission, ex.services.resources
+    question = Question(commission, capability, valid.action.name, valid.arguments.data, resources)
     try:
         with ex.interrupts.scope(AUTHORITY_SECONDS):
-            answer = await ex.services.resources.call(authority, question)
+            answer = await resources.call(authority, question)
         if isinstance(answer, Answer) and isinstance(getattr(answer, "reason", ""), str):
             return answer
         failure = f"It answered {answer!r:.200}, and must answer Grant(), Ask() or Deny()."

@@ -3,10 +3,11 @@
 from collections.abc import Awaitable, Mapping
 from typing import Any, Protocol
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from remit.core.admission import Answer
 from remit.core.records import Commission
+from remit.ports.resources import Resources
 
 
 class Question(Struct, frozen=True):
@@ -16,6 +17,9 @@ class Question(Struct, frozen=True):
     capability: str
     action: str
     arguments: Mapping[str, Any]
+    """Valid for the action, and still a model's words."""
+    resources: Resources = field(default_factory=Resources)
+    """Where an authority keeps its connections."""
 
 
 class Authority(Protocol):

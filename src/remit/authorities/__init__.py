@@ -1,0 +1,9 @@
+"""Ready-made answers to "may this request use this capability?", for `Runtime(authority=)`."""
+
+from remit.authorities.cedar import Cedar
+from remit.authorities.grants import Grants
+from remit.authorities.opa import OPA
+from remit.authorities.policy import resource_id
+from remit.ports import Ask, Deny, Grant, Question
+
+__all__ = ["OPA", "Ask", "Cedar", "Deny", "Grant", "Grants", "Question", "resource_id"]
