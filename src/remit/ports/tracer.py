@@ -16,9 +16,11 @@ class Span(Protocol):
 
         - run: `run_id`, `case_id`, `session`, then `run`, the result
         - model: `provider`, `request`, then `served_model`, `tokens`, `cost_micro_usd`, and either
-          `finish` and `turn`, or `error`
+          `finish` and `turn`, or `error` and `halted`
         - admission: `verdict`, then `capability` if one was needed
-        - tool: `effect_id`, `effect`, `arguments`, then `outcome`
+        - tool: `effect_id`, `effect`, `arguments`, then `outcome` and `halted`
+
+        `halted` says that the run was already stopping.
         """
 
 
