@@ -14,8 +14,10 @@ if TYPE_CHECKING:
     from remit.core.results import Approval, Effect, Report, Request, Run
     from remit.core.rulebook import Rule, Rulebook
     from remit.core.usage import Usage
+    from remit.engine.gate import Reply
     from remit.engine.models import Metered
     from remit.engine.stream import Stream
+    from remit.intake import Intake, Route
     from remit.ports.cancel import CancelToken
     from remit.ports.effects import Context
     from remit.rates import RateCard
@@ -34,6 +36,8 @@ else:
         "core.results": "Approval Effect Report Request Run",
         "core.rulebook": "Rule Rulebook",
         "core.usage": "Usage",
+        "engine.gate": "Reply",
+        "intake": "Intake Route",
         "engine.models": "Metered",
         "engine.stream": "Stream",
         "ports.cancel": "CancelToken",
@@ -64,14 +68,17 @@ __all__ = [
     "Context",
     "Effect",
     "Evidence",
+    "Intake",
     "JournalError",
     "Limits",
     "Metered",
     "RateCard",
     "Refused",
     "RemitError",
+    "Reply",
     "Report",
     "Request",
+    "Route",
     "Rule",
     "Rulebook",
     "Run",

@@ -23,6 +23,7 @@ class Agent(Generic[Output_co]):
     Args:
         name: Recorded with each run. Only an agent of the same name resumes it.
         model: A provider, a string such as `"anthropic:MODEL"`, or a list: the rest are fallbacks.
+            An agent with neither a model nor a proposer only judges `Runtime.propose`.
         tools: Everything that it is granted. Nothing else is. An agent here is a child, and a
             string is for a child: the name of one of its parent's tools.
         rules: When each tool may be used. Without a rulebook, any granted tool may be.
@@ -51,8 +52,6 @@ class Agent(Generic[Output_co]):
         providers = [
             _provider(one) for one in (model if isinstance(model, list | tuple) else [model])
         ]
-        if not providers and proposer is None:
-            raise UsageError(f'The agent "{name}" needs model= or proposer=.')
         if reasoning not in (None, *get_args(Effort)):
             raise UsageError(f"reasoning must be one of {get_args(Effort)}, not {reasoning!r}.")
         for key, value, kind in [("rules", rules, Rulebook), ("limits", limits, Limits)]:

@@ -87,6 +87,8 @@ class BlockingRuntime:
         finally:
             self._wait(stack.aclose)
 
+    enqueue = _blocking(Runtime.enqueue)
+    propose = _blocking(Runtime.propose)
     approve = _blocking(Runtime.approve)
     deny = _blocking(Runtime.deny)
     submit = _blocking(Runtime.submit)

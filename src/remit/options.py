@@ -26,7 +26,7 @@ MEDIA_TYPES = {
 }
 
 
-class ResumeOptions(TypedDict, total=False):
+class CallOptions(TypedDict, total=False):
     """What belongs to one call. Only the metadata is stored."""
 
     deps: object
@@ -41,7 +41,12 @@ class ResumeOptions(TypedDict, total=False):
     """The host's own notes, which the model never sees. A resume that goes on adds to them."""
 
 
-class RunOptions(ResumeOptions, total=False):
+class ResumeOptions(CallOptions, total=False):
+    revive: bool
+    """With `False`, a run that was cancelled, blocked or limited is left as it is."""
+
+
+class RunOptions(CallOptions, total=False):
     """The rest is stored with the run."""
 
     case: str | None

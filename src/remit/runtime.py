@@ -7,23 +7,29 @@ from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any, Self, Unpack
 
+from msgspec.structs import replace
+
 from remit.agent import Agent
+from remit.core import values
 from remit.core.errors import UsageError
 from remit.core.facts import Evidence
 from remit.core.records import Status
 from remit.core.results import Approval, Effect, Output_co, Report, Run, pending_of, report_of
 from remit.engine import decisions
+from remit.engine.decisions import storable
 from remit.engine.definition import Definition
 from remit.engine.emitter import Queue
 from remit.engine.execution import Execution, Hookup
-from remit.engine.ownership import Job
-from remit.engine.services import Services
+from remit.engine.gate import Reply, reply_of
+from remit.engine.ownership import Job, start
+from remit.engine.preflight import check_call, check_job
+from remit.engine.services import Services, check_name
 from remit.engine.settlement import execute
 from remit.engine.stream import Launch, Stream
 from remit.journals import open_journal
 from remit.journals.memory import MemoryJournal
-from remit.options import ResumeOptions, RunOptions, hookup_of, job_of
-from remit.ports import Authority, Clock, Guard, Ids, Journal, Rates, Tracer
+from remit.options import CallOptions, ResumeOptions, RunOptions, hookup_of, job_of
+from remit.ports import Authority, Clock, Guard, Ids, Journal, Proposal, Rates, Tracer
 from remit.ports.cancel import outlast
 from remit.ports.clock import RandomIds, SystemClock
 from remit.ports.guards import guards_of
@@ -99,13 +105,13 @@ class Runtime:
         self, agent: Agent[Output_co], task: str, **options: Unpack[RunOptions]
     ) -> Run[Output_co]:
         """Start a run, and return how it ended. It raises only if the run could not start."""
-        return await _result(*self._starter(agent, task, options)(None))
+        return await _result(*self._launcher(agent, *self._plan(agent, task, options))(None))
 
     def stream(
         self, agent: Agent[Output_co], task: str, **options: Unpack[RunOptions]
     ) -> Stream[Output_co]:
         """The same, as events: `async with runtime.stream(...) as events`."""
-        return Stream(self._starter(agent, task, options))
+        return Stream(self._launcher(agent, *self._plan(agent, task, options)))
 
     async def resume(
         self, agent: Agent[Output_co], run_id: str, **options: Unpack[ResumeOptions]
@@ -124,6 +130,48 @@ class Runtime:
     ) -> Stream[Output_co]:
         """The same, as events."""
         return Stream(self._launcher(agent, run_id, None, hookup_of(options, ResumeOptions)))
+
+    async def enqueue(self, agent: Agent[Any], task: str, **options: Unpack[RunOptions]) -> str:
+        """Record a run without starting it, and return its id. Any process may then resume it."""
+        for name in options.keys() & CallOptions.__annotations__.keys() - {"metadata"}:
+            raise UsageError(f"{name}= is not stored. Give it to the call that resumes the run.")
+        run_id, job, hookup = self._plan(
+            agent, task, {**options, "run_id": options.get("run_id") or self._ids.new("run")}
+        )
+        async with self._use() as services:
+            ex = Execution(services, agent.definition, run_id, hookup, None)
+            await start(ex, replace(job, queued=True))
+        return run_id
+
+    async def propose(
+        self,
+        agent: Agent[Any],
+        action: str,
+        arguments: Mapping[str, Any] | str,
+        *,
+        key: str,
+        task: str = "",
+        **options: Unpack[RunOptions],
+    ) -> Reply:
+        """Put one proposal from a loop of your own through the agent's rules and tools.
+
+        Args:
+            arguments: A mapping, or JSON text as the model wrote it.
+            key: Stable for this proposal within its case, such as the model's call id. The same
+                key is the same proposal, however often and from wherever it is submitted.
+            task: What the user asked for, if the rules trace arguments to it.
+        """
+        check_name("key=", key)
+        text = (
+            arguments
+            if isinstance(arguments, str)
+            else values.canonical(storable("The arguments", arguments)).decode()
+        )
+        storable("The proposal", proposal := Proposal(action, text))
+        name = values.digest([_definition(agent).name, options.get("case"), key])
+        run_id, job, hookup = self._plan(agent, task, {**options, "run_id": f"run_{name[:20]}"})
+        launch = self._launcher(agent, run_id, replace(job, proposal=proposal), hookup)
+        return reply_of(await _result(*launch(None)))
 
     async def approve(self, approval_id: str, *, by: str, reason: str = "") -> Approval:
         """Approve one exact request. It is performed when its run is resumed."""
@@ -197,50 +245,17 @@ class Runtime:
                 key=lambda one: one.asked_at,
             )
 
-    def _starter(
-        self, agent: Agent[Output_co], task: str, options: RunOptions
-    ) -> "Launch[Output_co]":
+    def _plan(self, agent: Agent[Any], task: str, options: RunOptions) -> tuple[str, Job, Hookup]:
         hookup, definition = hookup_of(options, RunOptions), _definition(agent)
         job = job_of(task, options, limits := hookup.limits or definition.limits)
-        rulebooks = [one.rulebook for one in _family(definition)]
-        asks = limits.on_approval == "wait" and any(one.asks for one in rulebooks)
-        if self._unnamed and (job.redeliverable or asks or any(one.outside for one in rulebooks)):
-            what = (
-                "run_id="
-                if job.redeliverable
-                else "An agent that can wait for approval or evidence"
-            )
-            raise UsageError(
-                f'{what} needs a journal that outlives the call: Runtime(journal="remit.db"). '
-                'For a test, Runtime(journal="memory:") will do.'
-            )
-        if job.case is None and any(
-            rule.once is True for one in rulebooks for rule in one.rules.values()
-        ):
-            raise UsageError(
-                "once=True means once per case, so the run needs case=, such as an order's id."
-            )
-        return self._launcher(agent, options.get("run_id") or self._ids.new("run"), job, hookup)
+        check_job(definition, job, limits, lasting=self._unnamed is None)
+        return options.get("run_id") or self._ids.new("run"), job, hookup
 
     def _launcher(
         self, agent: Agent[Output_co], run_id: str, job: Job | None, hookup: Hookup
     ) -> "Launch[Output_co]":
         definition = _definition(agent)
-        limits = hookup.limits or definition.limits
-        if limits.cost_usd is not None and self._rates is None:
-            raise UsageError(
-                'Limits.cost_usd needs prices: Runtime(rates=RateCard.load("rates.json")).'
-            )
-        if (unknown := limits.per_action.keys() - definition.actions) and not definition.toolsets:
-            raise UsageError(f"Limits.per_action names {sorted(unknown)}: there is no such tool.")
-        if definition.borrows:
-            raise UsageError(
-                f'"{definition.name}" names its parent\'s tools, so it must be a child.'
-            )
-        for member in _family(definition):
-            for provider in member.providers:
-                if check := getattr(provider, "check", None):
-                    check(member.reasoning)
+        check_call(definition, job, hookup.limits or definition.limits, self._rates)
 
         def launch(queue: Queue | None) -> tuple[Execution, "asyncio.Task[Run[Output_co]]"]:
             ex = Execution(self._enter(), definition, run_id, hookup, queue)
@@ -262,7 +277,7 @@ class Runtime:
                 and run.status is Status.COMPLETED
                 and run.case_id == f"run:{run.run_id}"
             ):
-                self._unnamed.discard(run.case_id, run.run_id)
+                self._unnamed.discard(run.case_id)
             return run
         finally:
             await self._leave()
@@ -305,10 +320,6 @@ class Runtime:
         finally:
             if self._owns_journal:
                 await self.journal.aclose()
-
-
-def _family(agent: Definition) -> list[Definition]:
-    return [agent, *(one for child in agent.children.values() for one in _family(child.agent))]
 
 
 def _definition(agent: Agent[Any]) -> Definition:

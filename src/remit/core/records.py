@@ -14,7 +14,7 @@ from msgspec import Raw, Struct
 from remit.core.actions import Effect
 from remit.core.facts import Evidence
 from remit.core.frontier import Standing
-from remit.core.messages import Prompt, Turn
+from remit.core.messages import Prompt, Proposal, Turn
 from remit.core.usage import Tokens
 
 FORMAT = 1
@@ -60,7 +60,8 @@ class RulesAdopted(_Record, frozen=True):
 
 
 class Started(_Record, frozen=True):
-    owner: str
+    owner: str | None
+    """`None` for a run that was only queued."""
     agent: str
     actions: tuple[str, ...]
     task: Prompt
@@ -75,6 +76,8 @@ class Started(_Record, frozen=True):
     """Values that the host vouches for."""
     parent: tuple[str, int] | None = None
     """For a child, the run and the request that started it."""
+    proposal: Proposal | None = None
+    """For a run that is one proposal from an outside loop, that proposal."""
 
 
 class Resumed(_Record, frozen=True):

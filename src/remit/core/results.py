@@ -74,8 +74,11 @@ class Request(Struct, frozen=True, kw_only=True):
     """The arguments as they were proposed."""
     confidence: float | None
     revalidation: Literal["admitted", "refused", "waiting"]
+    performed: bool
+    result: Any
+    """If it was performed, its result as plain data. For a child, that is the child's answer."""
     reason: str
-    """Why it was refused."""
+    """Why it was refused or failed, or why it has no result."""
     capability: str | None
     """What it needed. If it was admitted with no `approval`, the authority granted this."""
     approval: Approval | None
@@ -100,7 +103,7 @@ class Report(Struct, frozen=True, kw_only=True):
     started_at: datetime
     updated_at: datetime
     status: Status | None
-    """`None` if the run is live, or lost its process."""
+    """`None` if the run is queued or live, or lost its process."""
     reason: str
     """Why it ended as it did, and what to do next."""
     outcome: str | None
@@ -146,6 +149,9 @@ class Run(Report, Generic[Output_co], frozen=True, kw_only=True, dict=True):
             f"output={self.output!r}" if "output" in self.__dict__ else f"reason={self.reason!r}"
         )
         return f"Run({self.run_id!r}, status={self.status.value!r}, {detail}, usage={self.usage!r})"
+
+
+_UNSTOPPED = ("It is running, or its process was lost.", "It is queued. Resume it to start it.")
 
 
 def _data(raw: Raw) -> Any:
@@ -195,6 +201,7 @@ def effect_of(request: RequestState) -> Effect | None:
 
 def request_of(case: CaseState, request: RequestState) -> Request:
     intent, answer, grounds = request.intent, request.answer, request.intent or request.asked
+    outcome, effect = request.outcome, effect_of(request)
     return Request(
         number=request.number,
         step=request.step,
@@ -204,12 +211,14 @@ def request_of(case: CaseState, request: RequestState) -> Request:
         proposed=request.proposal.arguments,
         confidence=request.proposal.confidence,
         revalidation="admitted" if intent else "refused" if answer else "waiting",
-        reason=answer.text if answer and not intent else "",
+        performed=outcome is not None and outcome.status == "performed",
+        result=effect.result if effect else _data(outcome.result) if outcome else None,
+        reason=outcome.reason if outcome else answer.text if answer else "",
         capability=grounds.capability if grounds else None,
         approval=None if intent and not intent.approval else approval_of(case, request),
         evidence=grounds.evidence if grounds else (),
         revisions=intent.revisions if intent else {},
-        effect=effect_of(request),
+        effect=effect,
     )
 
 
@@ -250,7 +259,7 @@ def _fields(case: CaseState, run: RunState) -> dict[str, Any]:
         "started_at": run.started_at,
         "updated_at": run.updated_at,
         "status": stopped.status if stopped else None,
-        "reason": stopped.reason if stopped else "It is running, or its process was lost.",
+        "reason": stopped.reason if stopped else _UNSTOPPED[run.owner is None],
         "outcome": stopped.outcome if stopped else None,
         "text": stopped.output if stopped else None,
         "pending": pending_of(case, run),

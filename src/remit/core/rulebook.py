@@ -185,6 +185,12 @@ class Rulebook(Struct, frozen=True, omit_defaults=True, dict=True):
         """Whether a run may stop for approval."""
         return any(rule.needs for rule in self.rules.values())
 
+    def check_condition(self, condition: Predicate, where: str) -> None:
+        """Raise `UsageError` unless a proposer's own condition names only what this knows."""
+        for node in walk(condition, where, self.claims):
+            if fault := self._fault("proves", node):
+                raise UsageError(f"{where} {fault}.")
+
     def check_inputs(self, inputs: Mapping[str, object]) -> None:
         """Raise `UsageError` unless `inputs` gives each input an allowed value."""
         for name in inputs.keys() - self.inputs.keys():

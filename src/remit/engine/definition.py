@@ -61,6 +61,8 @@ STOP = Action.of(
 def check(agent: Definition) -> None:
     """Raise `UsageError` unless the rules and the children fit the agent's tools, all known."""
     agent.rulebook.check_actions(agent.actions)
+    if fits := getattr(agent.proposer, "check", None):
+        fits(agent.actions, agent.rulebook)
     for child in agent.children.values():
         narrowed(agent, child.agent)
 

@@ -45,6 +45,7 @@ class Hookup(Struct, frozen=True, kw_only=True):
     sink: EventSink | None = None
     cancel: CancelToken | None = None
     trace_parent: object = None
+    revive: bool = True
     metadata: Mapping[str, Any] = {}
     """The one exception: on a resume, it is laid over the run's."""
 
@@ -71,7 +72,7 @@ class Execution:
         self.deps = hookup.deps
         self.limits = hookup.limits or agent.limits
         self.parent = parent
-        self.trace_parent = hookup.trace_parent
+        self.trace_parent, self.revive = hookup.trace_parent, hookup.revive
         self._metadata = hookup.metadata
         self.interrupts: Interrupts = Interrupts(
             hookup.cancel, parent.interrupts if parent else None, *self._time_left()

@@ -35,11 +35,14 @@ class Meter:
         self._billed = (0, 0)
         """How many messages the history had when a call last reported its input, and that input."""
 
-    async def converse(self, step: int, prompt: str, tools: Sequence[ToolSpec] | None) -> Turn:
+    async def converse(
+        self, step: int, prompt: str, tools: Sequence[ToolSpec] | None, provider: Provider | None
+    ) -> Turn:
         """Ask with the run's own history, which is compacted when it does not fit."""
         ex = self.ex
         live = tools is None and ex.parent is None
-        window = self._providers and getattr(self._providers[0], "context_window", None)
+        providers = [provider] if provider else self._providers
+        window = providers and getattr(providers[0], "context_window", None)
         if window and (estimate := self._estimate()) > 0.8 * window:
             self._compact(0.5 * window / estimate)
         while True:
@@ -49,7 +52,7 @@ class Meter:
             offered = self._catalogue if tools is None else tools
             request = self.request(messages, ex.agent.instructions, offered, self._memo)
             try:
-                turn = await self.call(self._providers, request, step, live)
+                turn = await self.call(providers, request, step, live)
             except ProviderError as error:
                 if error.kind != "overflow" or not self._compact(0.5):
                     raise

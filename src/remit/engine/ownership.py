@@ -1,6 +1,7 @@
 """Becoming a run's one owner: by starting it, or by taking it over."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from msgspec import Struct
@@ -9,9 +10,10 @@ from remit.core import records as r
 from remit.core.errors import UsageError
 from remit.core.facts import same_person
 from remit.core.fold import RunState
-from remit.core.messages import Prompt
+from remit.core.messages import Prompt, Proposal
+from remit.core.summaries import key
 from remit.engine.execution import Execution
-from remit.engine.ledger import Decision, key
+from remit.engine.ledger import Decision
 from remit.ports import KeyTaken
 
 
@@ -30,6 +32,9 @@ class Job(Struct, frozen=True, kw_only=True):
     redeliverable: bool
     """Whether the host named the run, so that it may exist already."""
     parent: tuple[str, int] | None = None
+    proposal: Proposal | None = None
+    queued: bool = False
+    """Whether it is only to be recorded, for a later resume to start."""
 
 
 async def find(ex: Execution) -> bool:
@@ -67,7 +72,8 @@ async def start(ex: Execution, job: Job) -> bool:
         if holder or job.case or job.session:
             await ex.ledger.refresh()
         try:
-            return await ex.ledger.commit(ex.run_id, lambda: _start(ex, job, holder), sync=False)  # noqa: B023
+            decide = partial(_start, ex, job, holder)
+            return await ex.ledger.commit(ex.run_id, decide, sync=job.queued)
         except KeyTaken:
             taken = True  # Another worker got there first, on another case.
 
@@ -97,7 +103,7 @@ def _start(ex: Execution, job: Job, holder: str | None) -> Decision[bool]:
             )
     commission = r.Commission(case.case_id, job.principal, job.context)
     started = r.Started(
-        ex.owner,
+        None if job.queued else ex.owner,
         agent.name,
         tuple(agent.actions),
         job.task,
@@ -109,6 +115,7 @@ def _start(ex: Execution, job: Job, holder: str | None) -> Decision[bool]:
         job.trusts_task,
         job.trusted,
         job.parent,
+        job.proposal,
     )
     return [*ex.adoption(), started], True
 
@@ -124,12 +131,13 @@ def _check_same(run: RunState, job: Job, agent: str) -> None:
         "case": bool(implicit) or case_id == job.case,
         "principal": started.commission.principal == job.principal,
         "session": started.session == job.session,
+        "proposal": started.proposal == job.proposal,
         "parent": started.parent == job.parent,
     }
     if differs := [name for name, equal in same.items() if not equal]:
         raise UsageError(
             f'The run "{run.run_id}" exists with another {" and ".join(differs)}. '
-            "A run id stands for one job: give a new job a new id."
+            "An id or key stands for one job: give a new job a new one."
         )
 
 

@@ -19,6 +19,7 @@ from remit.engine.closing import closing
 from remit.engine.connections import connect, disconnect
 from remit.engine.execution import Displaced, Execution
 from remit.engine.finishing import completed, reached
+from remit.engine.gate import for_proposal
 from remit.engine.ledger import Decision
 from remit.engine.loop import drive
 from remit.engine.meter import Meter
@@ -42,11 +43,13 @@ async def execute(ex: Execution, job: Job | None) -> Run[Any]:
         try:
             new = await ownership.start(ex, job) if job else await ownership.find(ex)
             span.set(run_id=ex.run_id, case_id=ex.case.case_id, session=ex.run.started.session)
+            if proposal := ex.run.started.proposal:
+                ex.agent = for_proposal(ex.agent, proposal)
             if ex.parent:
                 ex.emit(events.ChildStarted, ex.agent.name, ex.parent.run_id, not new)
             else:
                 ex.emit(events.RunStarted, ex.agent.name, ex.case.case_id, not new)
-            unsaved = await _see_through(ex, meter, new, redelivered=job is not None)
+            unsaved = await _see_through(ex, meter, new, redelivered=bool(job) or not ex.revive)
         finally:
             await children.outwait(ex)
             await disconnect(ex)

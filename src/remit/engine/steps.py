@@ -8,16 +8,18 @@ from msgspec.structs import replace
 
 from remit.core import frontier
 from remit.core.errors import Refused, RemitError, UsageError, describe
+from remit.core.evaluation import evaluate
 from remit.core.fold import CaseState, RequestState
 from remit.core.limits import LimitReached
 from remit.core.messages import Message, Turn
+from remit.core.predicates import Predicate
 from remit.core.records import Proposed, Told
 from remit.core.results import Request, request_of
 from remit.core.values import encode
 from remit.engine.execution import Execution
 from remit.engine.meter import Meter
 from remit.engine.models import charged_to
-from remit.ports import Action, Model, ToolSpec
+from remit.ports import Action, Model, Provider, ToolSpec
 from remit.ports.effects import Context
 
 
@@ -78,8 +80,22 @@ class LiveStep:
     def model(self) -> Model:
         return self._ex.model_at(self.number)
 
-    async def ask(self, prompt: str = "", *, tools: Sequence[ToolSpec] | None = None) -> Turn:
-        return await self._meter.converse(self.number, prompt, tools)
+    @property
+    def instructions(self) -> str:
+        return self._ex.agent.instructions
+
+    def evaluate(self, condition: Predicate, result: object = None) -> bool | None:
+        self._ex.agent.rulebook.check_condition(condition, "A proposer's condition")
+        return evaluate(condition, self._ex.scene(self._revisions, arguments={}, result=result))
+
+    async def ask(
+        self,
+        prompt: str = "",
+        *,
+        tools: Sequence[ToolSpec] | None = None,
+        provider: Provider | None = None,
+    ) -> Turn:
+        return await self._meter.converse(self.number, prompt, tools, provider)
 
 
 async def take_step(ex: Execution, meter: Meter) -> None:

@@ -8,10 +8,11 @@ from msgspec import Struct
 from remit.core.actions import Action
 from remit.core.frontier import Frontier
 from remit.core.messages import Message, Turn
+from remit.core.predicates import Predicate
 from remit.core.results import Request
 from remit.ports.effects import Context
 from remit.ports.model import Model
-from remit.ports.provider import ToolSpec
+from remit.ports.provider import Provider, ToolSpec
 
 
 class Step(Protocol):
@@ -26,6 +27,8 @@ class Step(Protocol):
 
     @property
     def task(self) -> str: ...
+    @property
+    def instructions(self) -> str: ...
     @property
     def history(self) -> Sequence[Message]: ...
     @property
@@ -43,7 +46,16 @@ class Step(Protocol):
     @property
     def model(self) -> Model: ...
 
-    async def ask(self, prompt: str = "", *, tools: Sequence[ToolSpec] | None = None) -> Turn:
+    def evaluate(self, condition: Predicate, result: object = None) -> bool | None:
+        """Return what a condition from `remit.rules` says of the case now, and of `result`."""
+
+    async def ask(
+        self,
+        prompt: str = "",
+        *,
+        tools: Sequence[ToolSpec] | None = None,
+        provider: Provider | None = None,
+    ) -> Turn:
         """Ask the model with the run's instructions and history, and then `prompt`.
 
         `tools` defaults to every action. The history is compacted if it does not fit.
@@ -51,6 +63,8 @@ class Step(Protocol):
 
 
 class Proposer(Protocol):
+    """It may also have `check(actions, rulebook)`, to raise `UsageError` if they do not fit."""
+
     async def propose(self, step: Step, /) -> Turn:
         """Return proposals, or a turn without any to propose finishing with its text.
 
@@ -76,6 +90,7 @@ class ArgumentRequest(Struct, frozen=True):
     action: Action
     step: int
     task: str
+    instructions: str
     history: Sequence[Message]
     model: Model
 

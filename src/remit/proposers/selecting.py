@@ -31,7 +31,8 @@ class Selecting:
         arguments = "{}"
         # Admission will refuse an unknown action, and say why, so it needs no arguments.
         if action is not None and action.schema.get("properties") != {}:
-            request = ArgumentRequest(action, step.number, step.task, step.history, step.model)
+            seen = step.number, step.task, step.instructions, step.history, step.model
+            request = ArgumentRequest(action, *seen)
             made = await call(self.generator.generate, request)
             arguments = made if isinstance(made, str) else values.encode(made).decode()
         return Turn(proposals=(Proposal(choice.action, arguments, confidence=choice.confidence),))

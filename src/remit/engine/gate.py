@@ -1,0 +1,54 @@
+"""One proposal from an outside loop. It is a run like any other, whose proposer has one idea."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from remit.core import values
+from remit.core.output import Output
+from remit.core.records import Status
+from remit.core.results import Approval, Run
+from remit.engine.definition import Definition
+from remit.ports import Proposal, Step, Turn
+
+
+class Reply(Struct, frozen=True):
+    """What became of a proposal. While it waits, submit it again with the same key to go on."""
+
+    status: Literal["performed", "refused", "needs_approval", "needs_evidence", "in_doubt"]
+    result: Any
+    """If it was performed, the tool's result as plain data."""
+    text: str
+    """The result or the reason, to hand to the model that proposed it."""
+    run: Run[str]
+
+    @property
+    def pending(self) -> tuple[Approval, ...]:
+        return self.run.pending
+
+
+class _Once(Struct, frozen=True):
+    proposal: Proposal
+
+    async def propose(self, step: Step) -> Turn:
+        return Turn() if step.requests else Turn(proposals=(self.proposal,))
+
+
+def for_proposal(agent: Definition, proposal: Proposal) -> Definition:
+    return replace(agent, proposer=_Once(proposal), output=Output(str), owes_outcome=False)
+
+
+def reply_of(run: Run[str]) -> Reply:
+    if run.status is Status.NEEDS_APPROVAL:
+        return Reply("needs_approval", None, f"Not performed yet. {run.reason}", run)
+    if run.status is Status.NEEDS_EVIDENCE:
+        return Reply("needs_evidence", None, f"Not performed yet. {run.reason}", run)
+    if run.status is Status.IN_DOUBT:
+        return Reply("in_doubt", None, f"Do not try this again. {run.reason}", run)
+    request = run.requests[0] if run.requests else None
+    if request is None or not request.performed:
+        return Reply("refused", None, (request and request.reason) or run.reason, run)
+    result = request.result
+    text = result if isinstance(result, str) else values.encode(result).decode()
+    return Reply("performed", result, request.reason or text, run)

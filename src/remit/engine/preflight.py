@@ -1,0 +1,46 @@
+"""Mistakes that can be seen before a run starts, and so are raised and not recorded."""
+
+from remit.core.errors import UsageError
+from remit.core.limits import Limits
+from remit.engine.definition import Definition
+from remit.engine.ownership import Job
+from remit.ports import Rates
+
+
+def check_job(agent: Definition, job: Job, limits: Limits, *, lasting: bool) -> None:
+    """Check a new run. `lasting` says whether the host has named a journal."""
+    rulebooks = [member.rulebook for member in _family(agent)]
+    waits = any(one.outside or (one.asks and limits.on_approval == "wait") for one in rulebooks)
+    if not lasting and (waits or job.redeliverable):
+        what = "An agent that can wait for a person" if waits else "A run with a run_id= or key="
+        raise UsageError(
+            f'{what} needs a journal that outlives the call: Runtime(journal="remit.db"). '
+            'For a test, Runtime(journal="memory:") will do.'
+        )
+    once = any(rule.once is True for one in rulebooks for rule in one.rules.values())
+    if once and job.case is None:
+        raise UsageError("once=True means once per case, so the run needs case=, such as an order.")
+
+
+def check_call(agent: Definition, job: Job | None, limits: Limits, rates: Rates | None) -> None:
+    """Check a call that starts or resumes a run."""
+    if agent.borrows:
+        raise UsageError(f'"{agent.name}" names its parent\'s tools, so it must be a child.')
+    if (unknown := limits.per_action.keys() - agent.actions) and not agent.toolsets:
+        raise UsageError(f"Limits.per_action names {sorted(unknown)}: there is no such tool.")
+    if job is not None and job.proposal is not None:
+        return  # It asks no model.
+    if job is not None and not (agent.providers or agent.proposer):
+        raise UsageError(f'The agent "{agent.name}" needs model= or proposer= to run.')
+    if limits.cost_usd is not None and rates is None:
+        raise UsageError(
+            'Limits.cost_usd needs prices: Runtime(rates=RateCard.load("rates.json")).'
+        )
+    for member in _family(agent):
+        for provider in member.providers:
+            if check := getattr(provider, "check", None):
+                check(member.reasoning)
+
+
+def _family(agent: Definition) -> list[Definition]:
+    return [agent, *(one for child in agent.children.values() for one in _family(child.agent))]
