@@ -7,6 +7,7 @@ from typing import Literal, Protocol, TypeAlias
 from msgspec import Struct
 
 from remit.core.errors import RemitError, UsageError
+from remit.ports.cancel import CancelToken
 
 Stream: TypeAlias = Literal["stdout", "stderr"]
 OnOutput: TypeAlias = Callable[[Stream, bytes], object]
@@ -15,6 +16,10 @@ Enforcer: TypeAlias = Literal["cgroup", "rlimit"]
 
 class SandboxError(RemitError):
     """The sandbox does not work, which says nothing about the command."""
+
+
+class CommandLost(SandboxError):
+    """The sandbox failed when the command may already have started."""
 
 
 class CannotStart(RemitError):
@@ -101,7 +106,7 @@ class Applied(Struct, frozen=True, kw_only=True):
 
 
 class CommandResult(Struct, frozen=True, kw_only=True):
-    ending: Literal["exited", "timed_out", "out_of_memory"]
+    ending: Literal["exited", "timed_out", "out_of_memory", "stopped"]
     exit_code: int | None
     """None unless the command exited. Death by signal N is 128 + N."""
     stdout: Output
@@ -114,9 +119,12 @@ class Sandbox(Protocol):
     def confinement(self) -> str:
         """The name that is recorded. "none" means that mounts have no effect."""
 
-    async def run(self, command: Command, on_output: OnOutput | None = None) -> CommandResult:
+    async def run(
+        self, command: Command, on_output: OnOutput | None = None, stop: CancelToken | None = None
+    ) -> CommandResult:
         """Run the command, passing all its output to `on_output` as it comes.
 
         However this ends, including by cancellation or an error from `on_output`, every process
-        that the command started is gone first. Raises `SandboxError` or `CannotStart`.
+        that the command started is gone first. Unlike cancellation, `stop` still gives a result.
+        Raises `SandboxError` or `CannotStart`.
         """

@@ -1,15 +1,17 @@
 """Confinement in Linux namespaces, set up by bubblewrap."""
 
 import asyncio
+import os
 import shutil
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+from remit.ports.cancel import CancelToken
 from remit.ports.sandbox import CannotStart, Command, CommandResult, Mount, OnOutput, SandboxError
 from remit.sandboxes.process import ENVIRONMENT, Cgroup, SetupFailed, run_supervised, to_the_end
+from remit.sandboxes.toolchains import SYSTEM
 
-SYSTEM = ("usr", "bin", "sbin", "lib", "lib32", "lib64", "libx32", "nix/store")
 # Not all of /etc, which also holds password hashes, private keys and registry tokens.
 _ETC = (
     *("alternatives", "ld.so.*", "passwd", "group", "nsswitch.conf", "hosts", "protocols"),
@@ -38,17 +40,19 @@ class Bubblewrap:
     def __init__(self, *, program: str = "bwrap", cgroup: Cgroup = ()) -> None:
         self._program, self._cgroup = program, cgroup
 
-    async def run(self, command: Command, on_output: OnOutput | None = None) -> CommandResult:
+    async def run(
+        self, command: Command, on_output: OnOutput | None = None, stop: CancelToken | None = None
+    ) -> CommandResult:
         bwrap = await to_the_end(asyncio.to_thread(self._arguments, command))
         try:
-            return await run_supervised(command, on_output, self._cgroup, bwrap)
+            return await run_supervised(command, on_output, stop, self._cgroup, bwrap)
         except SetupFailed as failure:
             raise _diagnose(str(failure)) from None
 
     def _arguments(self, command: Command) -> list[str]:
         if sys.platform != "linux":
             raise SandboxError(f"bubblewrap needs Linux. Use a Linux virtual machine. {_WAY_OUT}")
-        if (program := shutil.which(self._program)) is None:
+        if (program := shutil.which(self._program, path=_safe_path(command))) is None:
             raise SandboxError(
                 f'bubblewrap is not installed: "{self._program}" was not found. Install it, for '
                 f'example with "apt-get install bubblewrap" or "dnf install bubblewrap". {_WAY_OUT}'
@@ -61,9 +65,21 @@ class Bubblewrap:
         return [*arguments, *_filesystem(command), "--chdir", str(command.cwd)]
 
 
+def _safe_path(command: Command) -> str:
+    """Return the PATH without the folders where a command could leave a bwrap of its own."""
+    writable = [mount.source or mount.target for mount in command.mounts if mount.access == "write"]
+    return os.pathsep.join(
+        str(entry)
+        for entry in map(Path, os.get_exec_path())
+        if entry.is_absolute()
+        and not any(step.resolve() in writable for step in (entry, *entry.parents))
+        and not any(map(entry.resolve().is_relative_to, writable))
+    )
+
+
 def _filesystem(command: Command) -> Iterator[str]:
     system = []
-    for path in (Path("/", name) for name in SYSTEM):
+    for path in SYSTEM:
         if path.is_symlink():
             yield from ("--symlink", str(path.readlink()), str(path))
         else:

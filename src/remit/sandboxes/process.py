@@ -8,13 +8,14 @@ import sys
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import Any, Literal, TypeAlias, TypeVar, cast
 
-from remit.ports.cancel import outlast
+from remit.ports.cancel import CancelToken, outlast
 from remit.ports.sandbox import (
     Applied,
     CannotStart,
     Command,
+    CommandLost,
     CommandResult,
     OnOutput,
     Output,
@@ -69,6 +70,8 @@ class _Supervisor(asyncio.SubprocessProtocol):
         self._error: Exception | None = None
         self.stdout, self.stderr = _Ends(limit), _Ends(limit)
         self.complaint = b""
+        self.sent = False
+        """Whether the supervisor was given the whole command."""
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
         (self.stdout if fd == 1 else self.stderr).add(data)
@@ -109,6 +112,7 @@ class _Supervisor(asyncio.SubprocessProtocol):
             feed.close()
             with suppress(ConnectionError):
                 await loop.sock_sendall(self._control, spec + b"\n")
+                self.sent = True
                 while data := await loop.sock_recv(self._control, 65536):
                     report += data
         finally:
@@ -124,7 +128,11 @@ class _Supervisor(asyncio.SubprocessProtocol):
 
 
 async def run_supervised(
-    command: Command, on_output: OnOutput | None, cgroup: Cgroup, bwrap: list[str] | None = None
+    command: Command,
+    on_output: OnOutput | None,
+    stop: CancelToken | None,
+    cgroup: Cgroup,
+    bwrap: list[str] | None = None,
 ) -> CommandResult:
     """Run the command, under the program and options in `bwrap` if there are any."""
     cgroups = [cgroup] if isinstance(cgroup, str | os.PathLike) else cgroup
@@ -143,10 +151,17 @@ async def run_supervised(
         ours.setblocking(False)
         supervisor = _Supervisor(ours, command.limits.output_bytes, on_output)
         work = supervisor.run(theirs, json.dumps(spec).encode(), command.stdin)
-        answer = await to_the_end(work, supervisor.stop)
+        stop = stop or CancelToken()
+        unwatch = stop.watch(supervisor.stop)
+        try:
+            answer = await to_the_end(work, supervisor.stop)
+        finally:
+            unwatch()
     complaint = supervisor.complaint.decode(errors="replace").strip()
+    if not answer and stop.cancelled and not supervisor.sent:
+        raise CannotStart("The command was stopped before it started.")
     if not answer:
-        raise SandboxError(f"The process that supervised the command died. {complaint}".strip())
+        raise CommandLost(f"The process that supervised the command died. {complaint}".strip())
     report = json.loads(answer)
     if "error" in report:
         raise SandboxError(report["error"])
@@ -159,8 +174,9 @@ async def run_supervised(
     if report.get("setup_failed"):
         raise SetupFailed(complaint)
     starved, code = report["out_of_memory"], report["exit_code"]
+    killed: Literal["stopped", "timed_out"] = "stopped" if stop.cancelled else "timed_out"
     return CommandResult(
-        ending="out_of_memory" if starved else "timed_out" if code is None else "exited",
+        ending="out_of_memory" if starved else killed if code is None else "exited",
         exit_code=None if starved else code,
         stdout=supervisor.stdout.output(),
         stderr=supervisor.stderr.output(),

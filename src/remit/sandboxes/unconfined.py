@@ -1,5 +1,6 @@
 """Commands with all the access of the user who runs the host."""
 
+from remit.ports.cancel import CancelToken
 from remit.ports.sandbox import Command, CommandResult, OnOutput, SandboxError
 from remit.sandboxes.process import Cgroup, run_supervised
 
@@ -16,10 +17,12 @@ class Unconfined:
     def __init__(self, *, cgroup: Cgroup = ()) -> None:
         self._cgroup = cgroup
 
-    async def run(self, command: Command, on_output: OnOutput | None = None) -> CommandResult:
+    async def run(
+        self, command: Command, on_output: OnOutput | None = None, stop: CancelToken | None = None
+    ) -> CommandResult:
         for mount in command.mounts:
             if mount.source not in (None, mount.target):
                 raise SandboxError(
                     f"Unconfined cannot show {mount.source} at {mount.target}. Use Bubblewrap."
                 )
-        return await run_supervised(command, on_output, self._cgroup)
+        return await run_supervised(command, on_output, stop, self._cgroup)

@@ -15,10 +15,17 @@ from typing import Protocol
 from msgspec import structs
 
 from remit.core.errors import RemitError, UsageError
-from remit.kits.software_change import toolchains, trees
-from remit.kits.software_change.git import Git
-from remit.sandboxes import Bubblewrap, CannotStart, Command, CommandLimits, Mount, Sandbox
-from remit.sandboxes.bubblewrap import SYSTEM
+from remit.kits.software_change import packages, trees
+from remit.kits.software_change.git import Git, split
+from remit.sandboxes import (
+    Bubblewrap,
+    CannotStart,
+    Command,
+    CommandLimits,
+    Mount,
+    Sandbox,
+    toolchains,
+)
 from remit.sandboxes.process import to_the_end
 
 _OFFLINE = {"UV_OFFLINE": "1", "CARGO_NET_OFFLINE": "true", "GOPROXY": "off"}
@@ -152,9 +159,11 @@ class SandboxRunner:
         for path in granted:
             if not path.exists():
                 raise UsageError(f"{path} is listed as readable, but does not exist.")
-        inside = [path for path in granted if job.root in path.parents]
+        inside = [
+            part for path in granted if job.root in path.parents for part in _added(job, path)
+        ]
         installed = [
-            path for path in (*toolchains.dependencies(job.root), *inside) if _vacant(job, path)
+            path for path in (*packages.dependencies(job.root), *inside) if _vacant(job, path)
         ]
         env = {
             **toolchains.variables(),
@@ -197,6 +206,14 @@ def _in_copy(job: TestJob, path: Path) -> Path:
     return job.copy / path.relative_to(job.root)
 
 
+def _added(job: TestJob, granted: Path) -> list[Path]:
+    """Return what a grant adds to the copy. In a tracked folder, that is what is untracked."""
+    if not _in_copy(job, granted).is_dir():
+        return [granted]
+    untracked = split(Git(job.root)("ls-files", "-z", "--others", "--directory"))
+    return [job.root / name for name in untracked if granted in (job.root / name).parents]
+
+
 def _vacant(job: TestJob, path: Path) -> bool:
     """Return whether `path` can be added to the copy without covering or leaving the tree."""
     place = _in_copy(job, path)
@@ -209,21 +226,10 @@ def _mounts(job: TestJob, installed: list[Path], granted: list[Path]) -> list[Mo
     home = Path.home()
     words = [os.path.expanduser(word) for word in _words(job.command)]  # noqa: PTH111
     found = toolchains.toolchains(words, job.workspace, installed)
-    outside = [path for path in found if path.is_absolute() and os.access(path, os.R_OK)]
-    outside += [path for path in installed if path.is_symlink()]
-    # What holds the home directory or the checkout would show everything else in them.
-    wanted = {
-        each
-        for path in outside
-        if not any(whole.resolve().is_relative_to(path.resolve()) for whole in (home, job.root))
-        for each in (Path(os.path.normpath(path)), path.resolve())
-    }
-    shown = [job.root, *(Path("/", name) for name in SYSTEM)]
-    mounts = [Mount(job.root, "write", job.copy), *map(Mount, installed)]
-    for path in sorted({*wanted, *granted}):
-        if not any(path.is_relative_to(folder) for folder in shown):
-            shown.append(path)
-            mounts.append(Mount(path))
+    wanted = toolchains.beside([*found, *filter(Path.is_symlink, installed)], job.root)
+    outside = toolchains.outermost([*wanted, *granted], job.root)
+    shown = [job.root, *toolchains.SYSTEM, *outside]
+    mounts = [Mount(job.root, "write", job.copy), *map(Mount, [*installed, *outside])]
     if home != Path("/") and not any(home.is_relative_to(folder) for folder in shown):
         mounts.append(Mount(home, "write", job.scratch))
     return mounts
@@ -238,7 +244,7 @@ def _link(job: TestJob, installed: list[Path]) -> dict[str, str]:
     imports = [
         str(_in_copy(job, path.resolve()))
         for environment in environments
-        for path in toolchains.import_paths(environment)
+        for path in packages.import_paths(environment)
         if path.is_absolute() and path.resolve().is_relative_to(job.root)
     ]
     variables = {"PYTHONDONTWRITEBYTECODE": "1", "TMPDIR": str(job.scratch)}

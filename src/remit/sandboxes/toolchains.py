@@ -1,14 +1,17 @@
-"""Finding what a test command needs from outside the system's folders, and nothing more."""
+"""Finding what a command needs from outside the system's folders, and nothing more."""
 
 import os
 import re
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from remit.kits.software_change.git import Git, split
-
+SYSTEM = tuple(
+    Path("/", name)
+    for name in ("usr", "bin", "sbin", "lib", "lib32", "lib64", "libx32", "nix/store")
+)
+"""What every confined command sees."""
 # The variable that moves each folder, its usual place in the home directory, and the parts of it
 # that hold programs and packages. The other parts hold settings and credentials.
 _MANAGERS = (
@@ -36,9 +39,6 @@ _PARTS = ("lib", "lib64", "libexec", "include", "pyvenv.cfg")
 # One of these marks a folder as nothing but an installation: Homebrew, Go, a JDK.
 _INSTALLATIONS = ("Cellar", "pkg/tool", "lib/modules")
 _ENVIRONMENTS = ("pyvenv.cfg", "conda-meta")
-_DEPENDENCIES = re.compile(
-    r"node_modules|bower_components|vendor|deps|__pypackages__|\.tox|\.nox|\.pixi|.*\.egg-info"
-)
 
 
 def variables() -> dict[str, str]:
@@ -46,25 +46,23 @@ def variables() -> dict[str, str]:
     return {name: os.environ[name] for name in ("PATH", *_VARIABLES) if name in os.environ}
 
 
-def dependencies(root: Path) -> list[Path]:
-    """Return the folders of installed packages in a checkout, none of which git tracks."""
-    untracked = split(Git(root)("ls-files", "-z", "--others", "--directory"))
-    return [
-        path
-        for path in (root / name for name in untracked)
-        if os.path.isdir(path)  # noqa: PTH112
-        and (_DEPENDENCIES.fullmatch(path.name) or _has(path, _ENVIRONMENTS))
-    ]
+def toolchains(
+    words: Iterable[str],
+    workspace: Path,
+    installed: Iterable[Path],
+    trusted: Callable[[Path], bool] = bool,
+) -> Iterator[Path]:
+    """Yield what the PATH, the programs among `words` and the `installed` folders rest on.
 
-
-def toolchains(words: Iterable[str], workspace: Path, installed: Iterable[Path]) -> Iterator[Path]:
-    """Yield what the PATH, the programs among `words` and the `installed` folders rest on."""
+    A path that a command could have changed is not `trusted`, and leads nowhere.
+    """
     for variable, usual, parts in _MANAGERS:
         folder = Path(os.environ.get(variable) or Path.home() / usual)
         yield from (folder / part for part in parts.split())
     folders = [Path(entry) for entry in os.get_exec_path() if Path(entry).is_absolute()]
     folders += [folder / "bin" for folder in installed]
     folders += [Path(value, "bin") for name, value in variables().items() if name[-5:] == "_HOME"]
+    folders = [folder for folder in folders if trusted(folder) and trusted(folder.resolve())]
     programs = [folder / "python" for folder in folders]
     for word in words:
         if found := shutil.which(workspace / word if "/" in word else word):
@@ -74,21 +72,39 @@ def toolchains(words: Iterable[str], workspace: Path, installed: Iterable[Path])
     seen = set()
     while programs:
         program = Path(os.path.normpath(programs.pop()))
-        if program not in seen and os.access(program, os.X_OK):
-            seen.add(program)
+        if program in seen or not (trusted(program) and os.access(program, os.X_OK)):
+            continue
+        seen.add(program)
+        if trusted(program.parent.resolve()) and program.is_file():
             yield program
             yield from _installation(program.parent)
             programs += _rests_on(program)
 
 
-def import_paths(environment: Path) -> Iterator[Path]:
-    """Yield the folders that editable installs in a Python environment import from."""
-    for file in environment.glob("lib/python*/site-packages/*.pth"):
-        yield from (Path(line) for line in os.fsdecode(file.read_bytes()).splitlines())
-    for file in environment.glob("lib/python*/site-packages/__editable__*finder.py"):
-        for mapping in re.findall(r"(?m)^MAPPING.*", os.fsdecode(file.read_bytes())):
-            for module, place in re.findall(r"'([\w.]+)': '([^']+)'", mapping):
-                yield from Path(place).parents[module.count(".") :][:1]
+def beside(paths: Iterable[Path], root: Path) -> set[Path]:
+    """Return those that can be shown beside `root`, both as they are named and as they resolve."""
+    # What holds the home directory or the root would show everything else in them.
+    wholes = [Path.home().resolve(), root.resolve()]
+    return {
+        each
+        for path in set(paths)
+        if path.is_absolute() and os.access(path, os.R_OK)
+        if not any(whole.is_relative_to(path.resolve()) for whole in wholes)
+        for each in (Path(os.path.normpath(path)), path.resolve())
+    }
+
+
+def outermost(paths: Iterable[Path], *shown: Path) -> list[Path]:
+    """Return those that are not inside another, a system folder or one that is `shown`."""
+    kept: list[Path] = []
+    for path in sorted(paths):
+        if {*SYSTEM, *shown, *kept}.isdisjoint((path, *path.parents)):
+            kept.append(path)
+    return kept
+
+
+def is_environment(folder: Path) -> bool:
+    return _has(folder, _ENVIRONMENTS)
 
 
 def _has(folder: Path, names: Iterable[str]) -> bool:
@@ -104,14 +120,14 @@ def _installation(folder: Path) -> Iterator[Path]:
     if _has(folder.parent, _INSTALLATIONS):
         yield folder.parent
     yield from (folder.parent / part for part in _PARTS)
-    if _has(folder.parent, _ENVIRONMENTS):
+    if is_environment(folder.parent):
         yield from (folder.parent / part for part in ("share", "ssl", "conda-meta"))
 
 
 def _rests_on(program: Path) -> list[Path]:
     """Return the file that a link points to, or the interpreter that a script names."""
     if program.is_symlink():
-        return [program.parent / program.readlink(), program.resolve()]
+        return [each / program.readlink() for each in (program.parent, program.parent.resolve())]
     with suppress(OSError), program.open("rb") as file:
         if named := re.match(rb"#!\s*(/[^\s\0]+)", file.readline(1024)):
             return [Path(os.fsdecode(named[1]))]

@@ -1,0 +1,34 @@
+"""The packages that are installed in a checkout."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from remit.kits.software_change.git import Git, split
+from remit.sandboxes.toolchains import is_environment
+
+_DEPENDENCIES = re.compile(
+    r"node_modules|bower_components|vendor|deps|__pypackages__|\.tox|\.nox|\.pixi|.*\.egg-info"
+)
+
+
+def dependencies(root: Path) -> list[Path]:
+    """Return the folders of installed packages in a checkout, none of which git tracks."""
+    untracked = split(Git(root)("ls-files", "-z", "--others", "--directory"))
+    return [
+        path
+        for path in (root / name for name in untracked)
+        if os.path.isdir(path)  # noqa: PTH112
+        and (_DEPENDENCIES.fullmatch(path.name) or is_environment(path))
+    ]
+
+
+def import_paths(environment: Path) -> Iterator[Path]:
+    """Yield the folders that editable installs in a Python environment import from."""
+    for file in environment.glob("lib/python*/site-packages/*.pth"):
+        yield from (Path(line) for line in os.fsdecode(file.read_bytes()).splitlines())
+    for file in environment.glob("lib/python*/site-packages/__editable__*finder.py"):
+        for mapping in re.findall(r"(?m)^MAPPING.*", os.fsdecode(file.read_bytes())):
+            for module, place in re.findall(r"'([\w.]+)': '([^']+)'", mapping):
+                yield from Path(place).parents[module.count(".") :][:1]
