@@ -1,11 +1,14 @@
 """Paths that file and shell tools must keep away from, whoever names them."""
 
+import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
+
+from remit.core.errors import UsageError
 
 
 class Guard(Struct, frozen=True):
@@ -14,14 +17,35 @@ class Guard(Struct, frozen=True):
     directory: str
     """An absolute path."""
     pattern: str
-    """Which paths below it, in the syntax of `.gitignore`."""
+    """Which paths below it, as lines of a `.gitignore`. Letter case does not matter."""
     allows: Literal["nothing", "reading"] = "nothing"
+    liftable: bool = False
+    """Whether a tool's `lift=` may name a path to free it."""
+    inverse: bool = False
+    """Whether it guards every path but those that the pattern matches, letter case included."""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.directory, str) or not self.directory.startswith("/"):
+            raise UsageError(f"A guard needs an absolute path as text, not {self.directory!r}.")
+        if self.allows not in ("nothing", "reading"):
+            raise UsageError(f'A guard allows "nothing" or "reading", not {self.allows!r}.')
 
     @classmethod
-    def file(cls, path: Path, allows: Literal["nothing", "reading"] = "nothing") -> "Guard":
-        """Guard one file or directory."""
-        path = path.resolve()
-        return cls(str(path.parent), "/" + re.sub(r"([^\w.-])", r"\\\1", path.name), allows)
+    def file(
+        cls, path: str | os.PathLike[str], allows: Literal["nothing", "reading"] = "nothing"
+    ) -> "Guard":
+        """Guard one file or directory, which need not exist. If it is a link, so is its target."""
+        path = Path(path).expanduser().absolute()
+        path = path.resolve() if path.name == ".." else path
+        name = re.sub(r"([^\w.\n-])", r"\\\1", path.name).replace("\n", "?")
+        return cls(str(path.parent.resolve()), f"/{name}", allows, liftable=True)
+
+    @property
+    def path(self) -> Path | None:
+        """The one path that it guards, if it is no wider than that."""
+        if self.inverse or not re.fullmatch(r"/(?:[\w.-]|\\.)+", self.pattern):
+            return None
+        return Path(self.directory, re.sub(r"\\(.)", r"\1", self.pattern[1:]))
 
 
 def guards_of(holders: Iterable[object]) -> tuple[Guard, ...]:

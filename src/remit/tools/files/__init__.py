@@ -1,0 +1,1 @@
+"""Reading, finding and changing the files below one directory."""

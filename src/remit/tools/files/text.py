@@ -1,0 +1,119 @@
+"""Files as text. A model sees no byte order mark and plain line ends; the file keeps its own."""
+
+import re
+from bisect import bisect_left
+from codecs import BOM_UTF8
+from collections.abc import Callable, Iterator
+from hashlib import sha256
+
+from remit.core.errors import Refused
+
+MAX_BYTES = 16 * 2**20
+"""A larger file can be read and searched, but has no revision and cannot be changed."""
+_CONTEXT = 3
+_MAX_COMPARED = 2000
+_MAX_HASHED = 2**31
+
+
+def revision_of(data: bytes) -> str:
+    return sha256(data).hexdigest()[:16]
+
+
+def decoded(data: bytes, path: str) -> str:
+    if b"\0" not in data:
+        try:
+            return data.decode()
+        except UnicodeDecodeError:
+            pass
+    raise Refused(f"{path} is not UTF-8 text. It is binary, or in another encoding.")
+
+
+def _plain(data: bytes) -> bytes:
+    return data.replace(b"\r\n", b"\n")
+
+
+def _crlf(data: bytes) -> bytes:
+    return _plain(data).replace(b"\n", b"\r\n")
+
+
+def _styled(text: str, like: bytes) -> bytes:
+    """Encode text with the line ends that most of a file has."""
+    return _crlf(text.encode()) if like.count(b"\r\n") * 2 > like.count(b"\n") else text.encode()
+
+
+def rewritten(data: bytes, text: str) -> bytes:
+    """Return `text` as the new content of a file that held `data`."""
+    marked = data.startswith(BOM_UTF8) and not text.startswith("\ufeff")
+    return BOM_UTF8 * marked + _styled(text, data)
+
+
+def edited(data: bytes, old_text: str, new_text: str, path: str) -> bytes:
+    """Replace the one place that holds `old_text`, and leave every other byte."""
+    plain, old = _plain(data), _plain(old_text.encode())
+    if (start := plain.find(old)) < 0:
+        raise Refused(f"old_text is not in {path}. Copy it exactly, with its indentation.")
+    if (again := plain.find(old, start + 1)) >= 0:
+        first, second = (plain.count(b"\n", 0, at) + 1 for at in (start, again))
+        raise Refused(
+            f"old_text is in {path} more than once, at lines {first} and {second}. Include more "
+            "of what surrounds it."
+        )
+    dropped = [end.start() - n for n, end in enumerate(re.finditer(b"\r\n", data))]
+    start, end = (at + bisect_left(dropped, at) for at in (start, start + len(old)))
+    return data[:start] + _styled(new_text, data) + data[end:]
+
+
+def came_from(
+    data: bytes, revision: str, old_text: str, new_text: str, check: Callable[[], object]
+) -> bool:
+    """Return whether undoing an edit at some place in `data` gives that revision."""
+    budget = _MAX_HASHED
+    olds = {_plain(old_text.encode()), _crlf(old_text.encode())}
+    for new in {new_text.encode(), _crlf(new_text.encode())}:
+        for at in _places(data, new):
+            check()
+            if any(
+                revision_of(data[:at] + old + data[at + len(new) :]) == revision for old in olds
+            ):
+                return True
+            if (budget := budget - len(data) * len(olds)) < 0:
+                return False
+    return False
+
+
+def _places(data: bytes, piece: bytes) -> Iterator[int]:
+    if not piece:  # A deletion could be anywhere, and is most often at the edge of a line.
+        yield from (edge.start() for edge in re.finditer(rb"(?m)^|\r?$", data))
+    at = -1
+    while (at := data.find(piece, at + 1)) >= 0:
+        yield at
+
+
+def diff(before: bytes | None, after: bytes, path: str) -> str:
+    """Return a unified diff that leaves out no change."""
+    from difflib import SequenceMatcher
+
+    old, new = (re.findall(r"[^\n]*\n|[^\n]+", data.decode()) for data in (before or b"", after))
+    head = _shared(old, new)
+    tail = _shared(old[head:][::-1], new[head:][::-1])
+    head, tail = max(head - _CONTEXT, 0), max(tail - _CONTEXT, 0)
+    old, new = old[head : len(old) - tail], new[head : len(new) - tail]
+    # Comparing lines can take quadratic time, so a very long change is shown whole.
+    long = min(len(old), len(new)) > _MAX_COMPARED
+    whole = [[("replace", 0, len(old), 0, len(new))]]
+    name = path if path.isprintable() else ascii(path)
+    lines = ["--- /dev/null\n" if before is None else f"--- a/{name}\n", f"+++ b/{name}\n"]
+    for hunk in whole if long else SequenceMatcher(None, old, new).get_grouped_opcodes(_CONTEXT):
+        (_, old_at, _, new_at, _), (_, _, old_end, _, new_end) = hunk[0], hunk[-1]
+        spans = [(head + old_at, old_end - old_at), (head + new_at, new_end - new_at)]
+        lines.append("@@ -{} +{} @@\n".format(*(f"{at + bool(n)},{n}" for at, n in spans)))
+        for kind, old_start, old_end, new_start, new_end in hunk:
+            lines += [(" " if kind == "equal" else "-") + line for line in old[old_start:old_end]]
+            lines += ["+" + line for line in new[new_start:new_end] if kind != "equal"]
+    unended = "\n\\ No newline at end of file\n"
+    return "".join(line if line.endswith("\n") else line + unended for line in lines)
+
+
+def _shared(one: list[str], other: list[str]) -> int:
+    differing = (n for n, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
+    return next(differing, min(len(one), len(other)))

@@ -1,0 +1,1 @@
+"""Commands that run confined to one directory."""

@@ -1,0 +1,141 @@
+"""What one command sees of the host's files."""
+
+import os
+import re
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from remit.core.errors import Refused
+from remit.ports import Guard
+from remit.ports.sandbox import Mount
+from remit.sandboxes import toolchains
+from remit.tools.files.guarding import GIT_SECRET, SUSPECT_BYTES, Access, Guards, home_guard
+from remit.tools.files.handles import peek
+from remit.tools.files.ignoring import Ignores
+from remit.tools.files.survey import Survey
+from remit.tools.shell.vacancies import placeholders, set_aside
+
+MAX_MOUNTS = 1000
+_HOME = Path("/tmp")
+_STAND_IN = b"# The host guards this file. Its content is not shown to commands.\n"
+
+
+class View:
+    """Call `open` before the command, `tidy` once it has ended, and `close` in any case."""
+
+    def __init__(
+        self,
+        root: Path,
+        grants: Mapping[Path, Access],
+        guards: Sequence[Guard],
+        lift: Sequence[str],
+        check: Callable[[], object],
+    ) -> None:
+        self._root, self._grants = root, {root: Access.ALL, **grants}
+        self._guards, self._lift, self._check = guards, lift, check
+        self._held = ExitStack()
+        self._writable: list[Survey] = []
+
+    def open(self, command: str) -> tuple[Mount, ...]:
+        for path in self._grants:
+            if path.resolve() != path or not path.exists():
+                raise Refused(f"{path} is granted to commands, but is gone or has become a link.")
+        guards = Guards(self._root, self._guards, self._lift)
+        if not guards.at(self._root, folder=True):
+            raise Refused("The root is guarded by the host, so no command can run in it.")
+        mounts = list(self._toolchains(command, guards))
+        # Folders such as /usr/src/app come with the system's programs, and have secrets too.
+        shown = [*toolchains.SYSTEM, *(mount.target for mount in mounts if not mount.source)]
+        places = {Path(guard.directory).resolve() for guard in self._guards if not guard.path}
+        areas = {
+            place: Access.READING
+            for place in (*places, Path.cwd())
+            if place.is_dir()
+            and not set(shown).isdisjoint(place.parents)
+            and not any(map(place.is_relative_to, self._grants))
+        } | self._grants
+        for area, granted in areas.items():
+            access = min(granted, guards.at(area, folder=True))
+            mounts.append(_mount(area, access))
+            if access and area.is_dir():
+                own = guards if area == self._root else Guards(area, self._guards, ())
+                inner = [each for each in areas if area in each.parents]
+                found = self._guarded(own, access)
+                mounts += [one for one in found if not any(map(one.target.is_relative_to, inner))]
+        mounts += [
+            Mount(path, "hidden")
+            for path in guards.named
+            if not guards.at(path, folder=True) and not any(map(path.is_relative_to, areas))
+        ]
+        if len(mounts) > MAX_MOUNTS:
+            raise Refused(
+                f"Commands cannot run: {len(mounts)} paths would have to be guarded one by one, "
+                f"and the limit is {MAX_MOUNTS}. The host should guard whole folders."
+            )
+        return tuple(mounts)
+
+    def tidy(self) -> dict[str, str]:
+        return {old: new for survey in self._writable for old, new in set_aside(survey).items()}
+
+    def close(self) -> None:
+        self._held.close()
+
+    def _guarded(self, guards: Guards, granted: Access) -> Iterator[Mount]:
+        if granted is Access.ALL:
+            self._held.enter_context(placeholders(guards, self._check))
+        survey = Survey(guards, self._check)
+        if granted is Access.ALL:
+            self._writable.append(survey)
+        tracked = None
+        for name, access in survey.paths.items():
+            path = Path(name)
+            if name in survey.links:  # No mount covers a link, but its folders can be held still.
+                for folder in path.parents[: path.parents.index(guards.root)]:
+                    yield _mount(folder, min(granted, guards.at(folder, folder=True)))
+            elif access or not os.path.isfile(path):  # noqa: PTH113
+                yield _mount(path, access)
+            # Git gives up if it cannot read its settings, or a file that it tracks.
+            elif path.name == "config" and guards.at(path, folder=True):
+                yield self._stand_in(path, GIT_SECRET.sub(b"", peek(path, SUSPECT_BYTES)))
+            else:
+                if tracked is None:
+                    tracked = Ignores().inside(str(guards.root), None, {".git"}).tracked
+                yield self._stand_in(path, _STAND_IN) if name in tracked else Mount(path, "hidden")
+        # A socket leads to whatever listens on the host, even through a read-only mount.
+        for name in survey.sockets:
+            if not guards.lifted(name, folder=False):
+                yield Mount(Path(name), "hidden")
+
+    def _stand_in(self, path: Path, content: bytes) -> Mount:
+        file = self._held.enter_context(tempfile.NamedTemporaryFile(prefix="remit-"))  # noqa: SIM115
+        file.write(content)
+        file.flush()
+        return Mount(path, "read", Path(file.name))
+
+    def _toolchains(self, command: str, guards: Guards) -> Iterator[Mount]:
+        """Show the host's programs. Nothing that a command could have written has a say in it."""
+        home, settings = Path.home().resolve(), home_guard(self._root)
+        writable = [path for path, access in self._grants.items() if access is Access.ALL]
+        by_host = Guards(self._root, self._guards, ["*"])
+
+        def trusted(path: Path) -> bool:
+            if settings and home in path.parents and not guards.at(path, folder=True):
+                return True
+            return not any(map(path.is_relative_to, writable))
+
+        words = {word for word in re.findall(r"[\w./+-]+", command) if "/" not in word}
+        pythons = [Path(sys.prefix), Path(sys.base_prefix)]
+        found = toolchains.toolchains(words, self._root, pythons, trusted)
+        for path in toolchains.outermost(toolchains.beside(found, self._root)):
+            if trusted(path) and by_host.at(path, folder=True):
+                yield Mount(path)
+                # Version managers look below HOME, which for a command is its own empty folder.
+                if home in path.parents and not any(map(_HOME.is_relative_to, self._grants)):
+                    yield Mount(_HOME / path.relative_to(home), "read", path)
+
+
+def _mount(path: Path, access: Access) -> Mount:
+    return Mount(path, "write" if access is Access.ALL else "read" if access else "hidden")
