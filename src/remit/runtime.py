@@ -71,7 +71,7 @@ class Runtime:
             journal = self._unnamed = MemoryJournal()
         self.journal = open_journal(journal) if isinstance(journal, str | os.PathLike) else journal
         self._rates, self._ids = rates, ids or RandomIds()
-        guards = (*guards, *guards_of([self.journal]))
+        guards = (*guards, *guards_of([self.journal, authority]))
         self._new_services = partial(
             Services,
             self.journal,

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 
 import pytest
+from msgspec.structs import replace
 
 from remit import Agent, JournalError, Limits, Rule, Rulebook, Runtime, UsageError, tool
 from remit.events import AuthorityFailed
@@ -123,12 +124,15 @@ async def test_an_expired_approval_is_asked_for_again(runtime, shop, clock, appr
         await runtime.approve(old, by="finance")
 
 
-@pytest.mark.parametrize("change", ["rulebook", "tool", "evidence"])
+@pytest.mark.parametrize("change", ["rulebook", "tool", "target", "evidence"])
 async def test_a_change_to_what_it_rested_on_voids_an_approval(runtime, other, shop, change):
     run = await start(runtime, agent := shop.agent())
     await runtime.approve(run.pending[0].id, by="finance")
     if change == "rulebook":
         agent = shop.agent(once=False)
+    elif change == "target":
+        shop.refund.action = replace(shop.refund.action, target="another shop")
+        agent = shop.agent()
     elif change == "tool":
 
         @tool

@@ -26,6 +26,8 @@ class Action(Struct, frozen=True, eq=False):
     """Whether performing it again with the same effect id is harmless."""
     timeout: float | None = None
     """Seconds. The default is `Limits.tool_seconds`."""
+    target: str = ""
+    """What it acts on, such as a directory or a URL. An approval is void if this changes."""
 
     def __post_init__(self) -> None:
         if not _NAME.fullmatch(self.name):

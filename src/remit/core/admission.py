@@ -148,7 +148,7 @@ def admit(
     reason = " ".join([reason, *now.reasons])
     for subject in scene.rulebook.rule(name).binds:
         value(Revision(subject), scene)
-    tool = [name, action.effect, action.schema]
+    tool = [name, action.effect, action.schema, action.target]
     terms = [case_id, scene.principal, tool, scene.rulebook.digest]
     digest = values.digest([*terms, valid.arguments.data, grounds.values])
     if (asked := request.asked) is None:

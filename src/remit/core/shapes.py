@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import is_dataclass
+from decimal import Decimal
 from typing import Annotated, Any, Protocol, get_args, get_type_hints
 
 import msgspec
@@ -31,7 +32,11 @@ class Shape:
                 f"{where}: {annotation!r} cannot be described as JSON. Use JSON's own types, or a "
                 f"dataclass, TypedDict, msgspec Struct or pydantic model of them. ({error})"
             ) from error
-        self._has_fields = b'"properties"' in values.encode(self.schema)
+        described = values.encode(self.schema)
+        self._has_fields, self._has_decimals = (
+            b'"properties"' in described,
+            b'"decimal"' in described,
+        )
 
     def parse(self, text: bytes | Raw, data: Any) -> Any:
         """Return the typed value of JSON `text`, already read as `data`. Raises `ValueError`."""
@@ -41,7 +46,17 @@ class Shape:
             raise ValueError(str(error)) from None
         if self._has_fields and (stray := _stray(data, self.schema, self.schema.get("$defs", {}))):
             raise ValueError(stray)
+        if self._has_decimals:
+            _check_decimals(values.plain(value))
         return value
+
+
+def _check_decimals(data: Any) -> None:
+    if isinstance(data, Decimal) and not (data.is_finite() and abs(data.adjusted()) < 300):
+        raise ValueError(f"{data!s:.40} is not a usable number")
+    if isinstance(data, dict | list | tuple):
+        for item in data.values() if isinstance(data, dict) else data:
+            _check_decimals(item)
 
 
 def _mentions_pydantic(annotation: Any, seen: set[type]) -> bool:

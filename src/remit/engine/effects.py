@@ -51,7 +51,7 @@ async def perform(ex: Execution, admitted: Admitted) -> Outcome:
     with ex.span("tool", action.name) as span:
         span.set(effect_id=intent.effect_id, effect=action.effect, arguments=intent.arguments)
         outcome = await _perform(ex, admitted)
-        span.set(outcome=outcome)
+        span.set(outcome=outcome, halted=ex.interrupts.ending is not None)
     return outcome
 
 

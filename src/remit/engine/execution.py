@@ -26,6 +26,7 @@ from remit.engine.services import Services
 from remit.ports import Action, EventSink, Model
 from remit.ports.cancel import CancelToken
 from remit.ports.effects import Context
+from remit.ports.guards import guards_of
 from remit.ports.tracer import NO_SPAN, Span, SpanKind
 
 T = TypeVar("T")
@@ -84,7 +85,7 @@ class Execution:
         self.connections: list[AsyncExitStack] = []
         self.reserved: set[tuple[str, int]] = parent.reserved if parent else set()
         """The model calls of the whole tree that are under way."""
-        self.guards = (*services.guards, *agent.guards)
+        self.guards = (*services.guards, *agent.guards, *guards_of([outlet.sink]))
         self.running: set[str] = set()
         """The effects that are being performed."""
         self.unclaimed: r.Stopped | None = None

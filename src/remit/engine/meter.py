@@ -167,6 +167,7 @@ class Meter:
             why = describe(failure)
             cost = self._charge(provider, request, held, served, tokens, (), why)
             span.set(served_model=served, tokens=tokens, cost_micro_usd=cost, error=failure)
+            span.set(halted=ex.interrupts.ending is not None)
             ex.emit(events.ModelFailed, call, why, tokens, gathering.shown)
             raise failure from failure.__cause__
 

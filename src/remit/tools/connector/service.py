@@ -71,9 +71,8 @@ class Connector:
             action = f"{name}.{key}"
             template = self._templates[action] = Template(one, f"The operation {action}")
             description = one.description or f"{one.method} {urlsplit(one.path).path}"
-            self.actions.append(
-                Action(action, description, template, one.effect, one.idempotent, one.timeout)
-            )
+            terms = one.effect, one.idempotent, one.timeout, f"{one.method} {self._base}{one.path}"
+            self.actions.append(Action(action, description, template, *terms))
 
     def __repr__(self) -> str:
         return f"<Connector {self.name} at {self._url.scheme}://{self._url.netloc}>"

@@ -1,0 +1,36 @@
+PYTHON ?= python3
+UV := .tools/uv/bin/uv
+SYNC := $(UV) sync --quiet --frozen --python $(PYTHON)
+
+.PHONY: demo test lint chaos bench bench-dojo
+
+demo: $(UV) ## A governed change on a scratch repository, with no key or network
+	@$(SYNC) --no-dev --inexact
+	@.venv/bin/remit demo
+
+test: $(UV)
+	@$(SYNC)
+	.venv/bin/pytest -n auto --dist worksteal
+
+lint: $(UV)
+	@$(SYNC)
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/lint-imports --no-logo
+
+chaos: $(UV) ## The full trial of kills and races; see docs/crashes.md
+	@$(SYNC)
+	.venv/bin/python -m tests.chaos
+
+bench: $(UV) ## Remit beside five peers; see docs/performance.md
+	UV=$(abspath $(UV)) PYTHON=$(PYTHON) sh bench/compare.sh
+
+bench-dojo: $(UV) ## The gate against prompt injection; see docs/provenance.md
+	@$(UV) venv --quiet --allow-existing --python $(PYTHON) bench/.venvs/dojo
+	@$(UV) pip install --quiet --python bench/.venvs/dojo -e . -r bench/dojo/requirements.txt
+	@bench/.venvs/dojo/bin/python -m bench.dojo
+
+$(UV):
+	$(PYTHON) -m venv .tools/uv
+	.tools/uv/bin/python -m pip install --quiet --disable-pip-version-check 'uv>=0.9'

@@ -1,0 +1,44 @@
+"""What a user gets: a wheel or a git URL, installed away from the checkout, with no extras."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.services import require
+
+ROOT = Path(__file__).parent.parent
+UV = shutil.which("uv") or shutil.which(ROOT / ".tools/uv/bin/uv")
+
+
+def run(*command, cwd):
+    done = subprocess.run([*map(str, command)], cwd=cwd, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def install(requirement, home):
+    require(UV, "uv is not installed; `make test` installs it")
+    run(UV, "venv", "--python", sys.executable, "venv", cwd=home)
+    run(UV, "pip", "install", "--python", "venv", requirement, cwd=home)
+    return home / "venv/bin"
+
+
+def test_the_examples_run_from_a_wheel(tmp_path):
+    require(UV, "uv is not installed; `make test` installs it")
+    run(UV, "build", "--wheel", "--out-dir", tmp_path, cwd=ROOT)
+    python = install(next(tmp_path.glob("*.whl")), tmp_path) / "python"
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    assert "payments: [500]" in run(python, "examples/refund.py", cwd=tmp_path)
+    assert "repository.merge" in run(python, "examples/software_change.py", cwd=tmp_path)
+    assert "repository.merge" in run(python, "-m", "remit", "demo", "--json", cwd=tmp_path)
+    assert next(tmp_path.glob("venv/lib/*/site-packages/remit/py.typed"))
+
+
+def test_it_installs_from_a_git_url(tmp_path):
+    if not (ROOT / ".git").exists():
+        pytest.skip("this is not a git checkout")
+    programs = install(f"git+{ROOT.as_uri()}", tmp_path)
+    assert "approve" in run(programs / "remit", "--help", cwd=tmp_path)
