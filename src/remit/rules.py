@@ -17,9 +17,10 @@ from remit.core.predicates import (
     revision,
     trusted,
 )
-from remit.core.rulebook import Kind, Obligation
+from remit.core.rulebook import Invariant, Kind, Obligation
 
 __all__ = [
+    "Invariant",
     "Kind",
     "Obligation",
     "Predicate",

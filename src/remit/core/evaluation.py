@@ -59,8 +59,11 @@ class Scene(Struct, kw_only=True):
 
     def subject(self, kind: str) -> tuple[str, str] | None:
         """Return the kind's subject and its revision now, or `None` if arguments must name it."""
-        template = self.rulebook.kind(kind).subject
-        subject = template if template == CASE else fill(template, self.arguments)
+        return self.named(self.rulebook.kind(kind).subject)
+
+    def named(self, template: str) -> tuple[str, str] | None:
+        """The same, for a subject as the rulebook writes it."""
+        subject = fill(template, self.arguments) if "{" in template else template
         if subject is None:
             return None
         hosted = None if template == CASE else self.revisions.get(subject)
@@ -166,7 +169,11 @@ def value(operand: p.Operand, scene: Scene) -> Any:
         case p.Given(name):
             return scene.facts.inputs.get(name, MISSING)
         case p.Revision(subject):
-            now = f"#{scene.facts.revision}" if subject == CASE else scene.revisions.get(subject)
+            now = scene.revisions.get(subject)
+            if subject == CASE or subject in scene.rulebook.keyed_subjects:
+                if (about := scene.named(subject)) is None:
+                    return OPEN if scene.arguments is None else MISSING
+                now = about[1]
             if scene.grounds is not None:
                 scene.grounds.values[f"revision {subject}"] = now
             return MISSING if now is None else now

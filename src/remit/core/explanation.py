@@ -6,7 +6,7 @@ from typing import assert_never
 from remit.core import predicates as p
 from remit.core.evaluation import OPEN, Scene, evaluate, value
 from remit.core.facts import Evidence
-from remit.core.rulebook import CASE
+from remit.core.rulebook import CASE, Rulebook
 from remit.core.values import MISSING, dig, encode
 
 _MUST = {
@@ -38,6 +38,9 @@ def _obstacles(predicate: p.Predicate, scene: Scene, want: bool) -> Iterator[str
             yield from _obstacles(part, scene, not want)
         case p.Otherwise(part):
             yield from _obstacles(part, scene, want)
+        case p.Because(part, text, leads=True):
+            yield text
+            yield from _obstacles(part, scene, want)
         case p.Because(part, text):
             yield text
             for node in p.walk(part, "", scene.rulebook.claims):
@@ -48,7 +51,7 @@ def _obstacles(predicate: p.Predicate, scene: Scene, want: bool) -> Iterator[str
                 yield from _obstacles(part, scene, want)
         case p.All(parts) | p.AnyOf(parts):
             # What hangs on the case's inputs alone can never change, so it is no way out.
-            open_to_change = [part for part in parts if not _fixed(part, scene)] or parts
+            open_to_change = [part for part in parts if not fixed(part, scene.rulebook)] or parts
             ways = dict.fromkeys(" ".join(_obstacles(way, scene, want)) for way in open_to_change)
             yield " Or else: ".join(ways) or "The rulebook never allows it."
         case p.Fresh() | p.Ever():
@@ -56,6 +59,7 @@ def _obstacles(predicate: p.Predicate, scene: Scene, want: bool) -> Iterator[str
         case p.Performed(action):
             yield f"{action} has {'not been' if want else 'already been'} performed."
         case p.Claim(name):
+            yield f'The claim "{name}" must {"" if want else "not "}hold.'
             yield from _obstacles(scene.rulebook.claims[name], scene, want)
         case p.Trusted(path):
             argument = dig(scene.arguments, path)
@@ -78,9 +82,10 @@ def _obstacles(predicate: p.Predicate, scene: Scene, want: bool) -> Iterator[str
             assert_never(predicate)
 
 
-def _fixed(predicate: p.Predicate, scene: Scene) -> bool:
-    changing = (p.Fresh, p.Ever, p.Performed, p.Trusted, p.Arg, p.Found, p.Revision)
-    nodes = p.walk(predicate, "", scene.rulebook.claims)
+def fixed(predicate: p.Predicate, rulebook: Rulebook) -> bool:
+    """Whether a predicate reads nothing but the case's inputs."""
+    changing = (p.Fresh, p.Ever, p.Performed, p.Trusted, p.Arg, p.Result, p.Found, p.Revision)
+    nodes = p.walk(predicate, "", rulebook.claims)
     return not any(isinstance(node, changing) for node in nodes)
 
 
@@ -129,7 +134,7 @@ def _operand(operand: p.Operand, scene: Scene) -> str:
     if found is MISSING:
         shown = "unknown"
     else:
-        found = short(found) if isinstance(operand, p.Revision) else found
+        found = short(found) if isinstance(operand, p.Revision) and found is not OPEN else found
         shown = "any" if found is OPEN else encode(found).decode(errors="replace")[:200]
     match operand:
         case p.Constant() | p.Exact():

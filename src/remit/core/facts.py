@@ -58,6 +58,17 @@ class Facts:
         self.outcome: str | None = None
         self._families: dict[str, _Family] = {}
 
+    def copy(self) -> "Facts":
+        """Return facts that can go another way from here."""
+        other = object.__new__(Facts)
+        other.__dict__ = self.__dict__ | {
+            "evidence": {about: [*records] for about, records in self.evidence.items()},
+            "performed": {**self.performed},
+            "once": {*self.once},
+            "_families": {k: replace(f, moved={**f.moved}) for k, f in self._families.items()},
+        }
+        return other
+
     def add(self, evidence: Iterable[Evidence]) -> None:
         for made in evidence:
             self.moment += 1

@@ -3,8 +3,6 @@
 from collections.abc import Mapping
 from typing import TypeVar
 
-from msgspec.structs import replace
-
 from remit.core.errors import UsageError
 from remit.core.predicates import Predicate, all_of
 from remit.core.rulebook import NO_RULES, Rule, Rulebook
@@ -14,8 +12,10 @@ T = TypeVar("T")
 
 def narrow(parent: Rulebook, child: Rulebook) -> Rulebook:
     """Return the rulebook for a child's run. Its outcomes are the child's, which close no case."""
-    if child is NO_RULES:
-        return replace(parent, outcomes={}) if parent.outcomes else parent
+    if child is NO_RULES and not parent.outcomes:
+        return parent
+    # An obligation that gates no action is owed by the parent's outcome alone.
+    gating = {name: one for name, one in parent.obligations.items() if one.gates}
     for action, rule in child.rules.items():
         theirs = parent.rule(action)
         for kind in rule.proves.keys() & parent.provers.keys():
@@ -32,7 +32,7 @@ def narrow(parent: Rulebook, child: Rulebook) -> Rulebook:
         outcomes=child.outcomes,
         inputs=_union("input", parent.inputs, child.inputs),
         claims=_union("claim", parent.claims, child.claims),
-        obligations=_union("obligation", parent.obligations, child.obligations),
+        obligations=_union("obligation", gating, child.obligations),
     )
 
 

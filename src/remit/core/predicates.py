@@ -67,13 +67,19 @@ class _Value(_Node, frozen=True):
             raise UsageError(f"one_of takes a list, such as [{options!r}].")
         if isinstance(options, set | frozenset):
             options = sorted(options, key=repr)  # A set's order would differ between processes.
-        return self._compare("in", options if isinstance(options, _Value) else list(options))
+        if isinstance(options, _Value):
+            return self._compare("in", options)
+        options = list(options)
+        if any(isinstance(one, Decimal) for one in options):
+            return any_of(*map(self.eq, options))  # In a stored list, a decimal would be text.
+        return self._compare("in", options)
+
+    def contains(self, item: object) -> "Predicate":
+        """Whether this list has the item."""
+        return Compare("in", operand(item), cast("Operand", self))
 
     def _compare(self, operator: Operator, other: object) -> "Predicate":
-        if isinstance(other, Decimal):
-            other = Exact(other)
-        right = other if isinstance(other, _Value) else Constant(values.plain(other))
-        return Compare(operator, cast("Operand", self), cast("Operand", right))
+        return Compare(operator, cast("Operand", self), operand(other))
 
 
 class Constant(_Value, frozen=True):
@@ -110,6 +116,13 @@ class Found(_Value, frozen=True):
 Operand: TypeAlias = Constant | Exact | Arg | Result | Given | Revision | Found
 
 
+def operand(item: object) -> Operand:
+    """Return an operand as it is, and anything else as a constant."""
+    if isinstance(item, Operand):
+        return item
+    return Exact(item) if isinstance(item, Decimal) else Constant(values.plain(item))
+
+
 class All(_Condition, frozen=True):
     parts: "tuple[Predicate, ...]" = ()
 
@@ -130,6 +143,8 @@ class Otherwise(_Condition, frozen=True):
 class Because(_Condition, frozen=True):
     part: "Predicate"
     text: str
+    leads: bool = False
+    """Whether the part's own reasons follow the text. Otherwise it replaces them."""
 
 
 class Fresh(_Condition, frozen=True):
@@ -179,12 +194,14 @@ Predicate: TypeAlias = (
 
 def all_of(*parts: Predicate) -> Predicate:
     """True when every part is. With no parts, always true. The same as `a & b`."""
-    return All(tuple(p for part in parts for p in (part.parts if type(part) is All else [part])))
+    flat = tuple(p for part in parts for p in (part.parts if type(part) is All else [part]))
+    return flat[0] if len(flat) == 1 else All(flat)
 
 
 def any_of(*parts: Predicate) -> Predicate:
     """True when some part is. With no parts, never true. The same as `a | b`."""
-    return AnyOf(tuple(p for one in parts for p in (one.parts if type(one) is AnyOf else [one])))
+    flat = tuple(p for part in parts for p in (part.parts if type(part) is AnyOf else [part]))
+    return flat[0] if len(flat) == 1 else AnyOf(flat)
 
 
 def fresh(kind: str) -> Fresh:

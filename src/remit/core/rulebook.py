@@ -1,43 +1,54 @@
 """Data that says which action may happen when, what proves what, and when a case is done."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import timedelta
 from functools import cached_property
 from itertools import islice
 from typing import Literal
 
 from msgspec import Raw, Struct
+from msgspec.structs import force_setattr
 
-from remit.core import values
+from remit.core import soundness, values
 from remit.core.actions import Action
 from remit.core.errors import UsageError, suggest
 from remit.core.predicates import (
-    Arg,
-    Claim,
-    Compare,
-    Constant,
+    Because,
     Ever,
     Found,
     Fresh,
-    Given,
     Operand,
-    Performed,
     Predicate,
-    Result,
     Revision,
     Trusted,
     all_of,
     walk,
 )
+from remit.core.soundness import Fault, Place, RulebookError
 
 MAX_NODES = 100_000
 CASE = "case"
 """The default subject. Every performed write moves its revision."""
 
 
-class Rule(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class _Terms(Struct, frozen=True, omit_defaults=True):
+    def __post_init__(self) -> None:
+        """Spell equal terms alike, so that they have one digest."""
+        defaults: tuple[object, ...] = self.__struct_defaults__
+        for name, default in zip(reversed(self.__struct_fields__), defaults[::-1], strict=False):
+            given = getattr(self, name)
+            given = tuple(given) if isinstance(given, list) else given
+            usual = type(given) is type(default) and given == default
+            force_setattr(self, name, default if usual else given)
+
+
+class Rule(_Terms, frozen=True, kw_only=True):
     """The terms on which one action may happen. `Rule()` permits it freely."""
 
+    effect: Literal["read", "write"] | None = None
+    """For a check, which has no tools to ask. A tool that disagrees is an error."""
+    moves: Sequence[str] = ()
+    """For a check, the host subjects that a write may change, and the keyed ones that it names."""
     when: Predicate | None = None
     """The action is blocked unless this is true."""
     needs: str | None = None
@@ -58,7 +69,7 @@ class Rule(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """From when approval is asked for until it can no longer be given or used."""
 
 
-class Kind(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class Kind(_Terms, frozen=True, kw_only=True):
     """A kind of evidence. One that no rule proves comes from outside, by `Runtime.submit`."""
 
     subject: str = CASE
@@ -73,7 +84,7 @@ class Kind(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Result fields to show an approver, beyond those that conditions read."""
 
 
-class Obligation(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class Obligation(_Terms, frozen=True, kw_only=True):
     """Something owed. While it is open, it blocks every outcome and the actions that it gates."""
 
     until: Predicate
@@ -87,7 +98,23 @@ class Obligation(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return self.until if self.when is None else self.until | ~self.when
 
 
-_OF_THE_CASE = ("outcome", "obligation")
+class Invariant(_Terms, frozen=True, kw_only=True):
+    """A promise that a check proves from the rules. It gates nothing.
+
+    Without an action or an outcome, it is about every moment of a case.
+    """
+
+    requires: Predicate
+    """What must be true. Unknown is not enough."""
+    action: str | None = None
+    """It is about each request for this action that the rules do not block."""
+    unattended: bool = False
+    """Of those, only the ones that need no capability."""
+    outcome: str | None = None
+    """It is about each moment at which a run could reach this outcome."""
+
+
+_SECTIONS = {"rules": Rule, "evidence": Kind, "obligations": Obligation, "invariants": Invariant}
 _FREE = Rule()
 _ABOUT_THE_CASE = Kind()
 
@@ -105,10 +132,12 @@ class Rulebook(Struct, frozen=True, omit_defaults=True, dict=True):
     claims: Mapping[str, Predicate] = {}
     """Named conditions, which others use as `claim(name)`."""
     obligations: Mapping[str, Obligation] = {}
+    invariants: Mapping[str, Invariant] = {}
 
     def __post_init__(self) -> None:
-        if faults := dict.fromkeys(self._faults()):
-            raise UsageError("\n".join(faults))
+        if faults := [*self._strangers()] or [*soundness.faults(self)]:
+            raise RulebookError(*faults)
+        force_setattr(self, "inputs", {name: tuple(one) for name, one in self.inputs.items()})
 
     def rule(self, action: str) -> Rule:
         return self.rules.get(action, _FREE)
@@ -120,21 +149,24 @@ class Rulebook(Struct, frozen=True, omit_defaults=True, dict=True):
     def conditions(self) -> dict[str, Predicate]:
         """For each action that has one, all that must be true: its `when` and its obligations."""
         parts = {a: [rule.when] for a, rule in self.rules.items() if rule.when is not None}
-        for obligation in self.obligations.values():
+        for name, obligation in self.obligations.items():
             for action in obligation.gates:
-                parts.setdefault(action, []).append(obligation.met)
-        return {action: all_of(*all) if all[1:] else all[0] for action, all in parts.items()}
+                parts.setdefault(action, []).append(self._met(name))
+        return {action: all_of(*each) for action, each in parts.items()}
 
     @cached_property
     def goals(self) -> dict[str, Predicate]:
         """For each outcome, all that must be true: its own condition, and every obligation."""
-        owed = [obligation.met for obligation in self.obligations.values()]
+        owed = [self._met(name) for name in self.obligations]
         return {name: all_of(when, *owed) for name, when in self.outcomes.items()}
+
+    def _met(self, name: str) -> Predicate:
+        return Because(self.obligations[name].met, f'The obligation "{name}" is open.', leads=True)
 
     @cached_property
     def traces(self) -> bool:
         """Whether any condition asks where an argument came from."""
-        return any(isinstance(node, Trusted) for _, node in self._nodes)
+        return any(isinstance(node, Trusted) for _, node in self.nodes)
 
     @cached_property
     def outside(self) -> set[str]:
@@ -166,7 +198,7 @@ class Rulebook(Struct, frozen=True, omit_defaults=True, dict=True):
     @cached_property
     def host_subjects(self) -> set[str]:
         """The subjects whose revisions the host must report."""
-        named = {node.subject for _, node in self._nodes if isinstance(node, Revision)}
+        named = {node.subject for _, node in self.nodes if isinstance(node, Revision)}
         about = {kind.subject for kind in self.evidence.values()}
         bound = {subject for rule in self.rules.values() for subject in rule.binds}
         return (named | about | bound) - {CASE, *self.keyed_subjects}
@@ -175,7 +207,7 @@ class Rulebook(Struct, frozen=True, omit_defaults=True, dict=True):
     def fields(self) -> dict[str, set[str]]:
         """For each kind, the parts of a result that conditions read, which its records keep."""
         fields = {name: set(kind.keeps) for name, kind in self.evidence.items()}
-        for _, node in self._nodes:
+        for _, node in self.nodes:
             if isinstance(node, Found):
                 fields.setdefault(node.kind, set()).add(node.path)
         return fields
@@ -188,7 +220,7 @@ class Rulebook(Struct, frozen=True, omit_defaults=True, dict=True):
     def check_condition(self, condition: Predicate, where: str) -> None:
         """Raise `UsageError` unless a proposer's own condition names only what this knows."""
         for node in walk(condition, where, self.claims):
-            if fault := self._fault("proves", node):
+            if fault := soundness.node_fault(self, ("rules", "", "proves"), node):
                 raise UsageError(f"{where} {fault}.")
 
     def check_inputs(self, inputs: Mapping[str, object]) -> None:
@@ -203,131 +235,57 @@ class Rulebook(Struct, frozen=True, omit_defaults=True, dict=True):
                 )
 
     def check_actions(self, actions: Mapping[str, Action]) -> None:
-        """Raise `UsageError` unless the rules fit these actions."""
-        if self is not NO_RULES and (faults := dict.fromkeys(self._misfits(actions))):
-            raise UsageError("\n".join(faults))
+        """Raise `RulebookError` unless the rules fit these actions."""
+        if self is not NO_RULES and (faults := [*soundness.misfits(self, actions)]):
+            raise RulebookError(*faults)
+
+    def _trees(self) -> Iterator[tuple[Place, object]]:
+        yield from ((("claims", name), tree) for name, tree in self.claims.items())
+        yield from ((("outcomes", name), tree) for name, tree in self.outcomes.items())
+        for action, rule in self.rules.items():
+            gates = [("when", rule.when), ("unless", rule.unless)]
+            yield from ((("rules", action, k), tree) for k, tree in gates if tree is not None)
+            yield from ((("rules", action, "proves", k), tree) for k, tree in rule.proves.items())
+        for name, one in self.obligations.items():
+            yield ("obligations", name, "until"), one.until
+            if one.when is not None:
+                yield ("obligations", name, "when"), one.when
+        for name, invariant in self.invariants.items():
+            yield ("invariants", name, "requires"), invariant.requires
 
     @cached_property
-    def _nodes(self) -> list[tuple[tuple[str, str], Predicate | Operand]]:
-        """Every node with its place: the part of the rulebook, and the name within it."""
-        trees: list[tuple[str, str, object]] = []
-        trees += [("claim", name, tree) for name, tree in self.claims.items()]
-        trees += [("outcome", name, tree) for name, tree in self.outcomes.items()]
-        for action, rule in self.rules.items():
-            trees += [("when", action, rule.when), ("unless", action, rule.unless)]
-            trees += [("proves", action, tree) for tree in rule.proves.values()]
-        for name, one in self.obligations.items():
-            trees += [("obligation", name, one.until), ("obligation", name, one.when)]
-        nodes = (
-            ((part, name), node)
-            for part, name, tree in trees
-            if tree is not None or part in ("claim", "outcome", "proves")
-            for node in walk(tree, _place(part, name), self.claims)
-        )
-        if len(listed := list(islice(nodes, MAX_NODES + 1))) > MAX_NODES:
-            raise UsageError(f"A rulebook's conditions may have {MAX_NODES} parts in all.")
-        return listed
+    def nodes(self) -> list[tuple[Place, Predicate | Operand]]:
+        """Every node of every condition, with that condition's place."""
+        nodes: list[tuple[Place, Predicate | Operand]] = []
+        for place, tree in self._trees():
+            found = islice(walk(tree, soundness.words_for(place), self.claims), MAX_NODES + 1)
+            try:
+                nodes += ((place, node) for node in found)
+            except UsageError as error:
+                raise RulebookError(Fault(place, str(error))) from None
+            if len(nodes) > MAX_NODES:
+                too_many = f"A rulebook's conditions may have {MAX_NODES} parts in all."
+                raise RulebookError(Fault(place, too_many))
+        return nodes
 
-    def _faults(self) -> Iterator[str]:
-        for action, rule in self.rules.items():
-            if not isinstance(rule, Rule):
-                raise UsageError(f'The rule for "{action}" must be a Rule, not {rule!r}.')
-            if rule.needs is not None and not (isinstance(rule.needs, str) and rule.needs.strip()):
-                yield f'"needs" of "{action}" must name a capability, such as "payments.refund".'
-            if not isinstance(rule.once, bool) and not values.placeholders(str(rule.once)):
-                yield f'"once" of "{action}" must be True, or a key like "refund:{{order_id}}".'
-            if not isinstance(rule.approval_lasts, timedelta) or rule.approval_lasts.days < 0:
-                yield f'"approval_lasts" of "{action}" must be a timedelta, and not negative.'
-            if rule.unless is not None and not rule.needs:
-                yield f'"unless" of "{action}" waives a capability, and the rule "needs" none.'
-            if isinstance(rule.trusts, str) or isinstance(rule.binds, str):
-                yield f'"trusts" and "binds" of "{action}" take lists.'
-        for name, obligation in self.obligations.items():
-            if not isinstance(obligation, Obligation) or obligation.until is None:
-                raise UsageError(f'The obligation "{name}" must be an Obligation with until=.')
-            if not (obligation.gates or self.outcomes):
-                yield f'The obligation "{name}" gates nothing: list actions, or add an outcome.'
-            for action in [gate for gate in obligation.gates if gate not in self.rules]:
-                hint = suggest(action, self.rules)
-                yield f'The obligation "{name}" gates "{action}"{hint}, which has no rule.'
-        for name, kind in self.evidence.items():
-            if not isinstance(kind, Kind):
-                raise UsageError(f'The evidence "{name}" must be a Kind, not {kind!r}.')
-            if kind.conflicts not in (None, "latest", "unknown"):
-                yield f'"conflicts" of "{name}" must be "latest" or "unknown".'
-            if not isinstance(kind.max_age, timedelta | None):
-                yield f'"max_age" of "{name}" must be a timedelta.'
-        for place, node in self._nodes:
-            if fault := self._fault(place[0], node):
-                yield f"{_place(*place)} {fault}."
+    def _strangers(self) -> Iterator[Fault]:
+        for section, kind in _SECTIONS.items():
+            for name, one in getattr(self, section).items():
+                if not isinstance(one, kind):
+                    words = f'"{name}" in {section} must be made with {kind.__name__}(...)'
+                    yield Fault((section, name), f"{words}, not {one!r}.")
 
-    def _fault(self, part: str, node: Predicate | Operand) -> str | None:
-        match node:
-            case Fresh(kind) | Ever(kind) | Found(kind) if kind not in self.provers:
-                return (
-                    f'reads the evidence "{kind}"{suggest(kind, self.provers)}, which no rule '
-                    'proves. If it comes from outside, list it under "evidence"'
-                )
-            case Fresh(kind) | Ever(kind) | Found(kind) if part in _OF_THE_CASE:
-                keyed = self.kind(kind).subject in self.keyed_subjects
-                return f'reads "{kind}", whose subject needs an argument' if keyed else None
-            case Given(name) if name not in self.inputs:
-                return f'reads the input "{name}"{suggest(name, self.inputs)}, which is not listed'
-            case Compare("eq" | "ne" | "in" as operator, Given(name), Constant(value)):
-                named = value if operator == "in" else [value]
-                odd = [v for v in named if v not in self.inputs.get(name, named)]
-                return f'compares "{name}" with {odd[0]!r}, which it cannot be' if odd else None
-            case Result() if part != "proves":
-                return 'reads a result, which only "proves" has. Use found(kind, path)'
-            case Arg() | Trusted() if part in _OF_THE_CASE:
-                return f"reads an argument, and an {part} has none"
-            case Claim(name) if name not in self.claims:
-                return f'uses the claim "{name}"{suggest(name, self.claims)}, which is not listed'
-            case _:
-                return None
+    def action_at(self, place: Place) -> str | None:
+        """Return the action whose arguments the condition at a place reads."""
+        if place[0] == "invariants":
+            return self.invariants[place[1]].action
+        return place[1] if place[0] == "rules" else None
 
-    def _misfits(self, actions: Mapping[str, Action]) -> Iterator[str]:
-        for name, action in actions.items():
-            if action.effect == "write" and name not in self.rules:
-                yield f'"{name}" is a write and has no rule. To permit it, add "{name}": Rule().'
-        for name, rule in self.rules.items():
-            if name not in actions:
-                yield f'There is a rule for "{name}"{suggest(name, actions)}, but no such tool.'
-            elif rule.once and actions[name].effect != "write":
-                yield f'"{name}" is a read, so "once" does not apply to it.'
-            elif (rule.proves or rule.trusts) and actions[name].effect in ("child", "join"):
-                yield f'"{name}" returns a model\'s words, which can neither prove nor be trusted.'
-            else:
-                subjects = [self.kind(kind).subject for kind in rule.proves]
-                for template in (str(rule.once), *subjects):
-                    yield from _absent(values.placeholders(template), actions[name])
-        for (part, name), node in self._nodes:
-            match node:
-                case Performed(other) if other not in actions:
-                    hint = suggest(other, actions)
-                    yield f'{_place(part, name)} names "{other}"{hint}, but there is no such tool.'
-                case _ if part in ("claim", *_OF_THE_CASE):
-                    pass
-                case Arg(path) | Trusted(path) if name in actions:
-                    yield from _absent([path], actions[name])
-                case Fresh(kind) | Ever(kind) | Found(kind) if name in actions:
-                    yield from _absent(values.placeholders(self.kind(kind).subject), actions[name])
-                case _:
-                    pass
-
-
-def _place(part: str, name: str) -> str:
-    return f'The {part} "{name}"' if part in ("claim", *_OF_THE_CASE) else f'"{part}" of "{name}"'
-
-
-def _absent(paths: Collection[str], action: Action) -> Iterator[str]:
-    known = action.schema.get("properties", {})
-    for name in (path.partition(".")[0] for path in paths):
-        if name not in known:
-            yield (
-                f'The rule for "{action.name}" needs the argument "{name}"{suggest(name, known)}, '
-                "which the tool does not take."
-            )
+    def subject_of(self, node: Predicate | Operand) -> str:
+        """Return the subject that a node reads, as the rulebook writes it, or nothing."""
+        if isinstance(node, Fresh | Ever | Found):
+            return self.kind(node.kind).subject
+        return node.subject if isinstance(node, Revision) else ""
 
 
 NO_RULES = Rulebook()

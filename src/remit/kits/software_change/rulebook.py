@@ -3,7 +3,19 @@
 from msgspec.structs import replace
 
 from remit import Rule, Rulebook
-from remit.rules import Kind, all_of, ever, fresh, given, performed, result, revision
+from remit.rules import (
+    Invariant,
+    Kind,
+    Predicate,
+    all_of,
+    any_of,
+    ever,
+    fresh,
+    given,
+    performed,
+    result,
+    revision,
+)
 
 KINDS = ("feature", "bugfix", "refactor")
 RISKS = ("low", "high")
@@ -29,18 +41,27 @@ _REVIEWED = (given("risk").eq("low") | fresh("review")).because(
     "the principal."
 )
 
+_EDIT = Rule(when=_UNMERGED, moves=["commit", "tree", "unedited"])
+
+
+def _at_merge(condition: Predicate) -> Invariant:
+    return Invariant(action="repository.merge", requires=condition)
+
+
 RULEBOOK = Rulebook(
     {
-        "tests.write": Rule(when=_UNMERGED),
-        "source.edit": Rule(when=_UNMERGED),
+        "tests.write": _EDIT,
+        "source.edit": _EDIT,
         "tests.run": Rule(
+            effect="read",
             proves={
                 "tests_pass": result("tests_pass").eq(True),
                 "reproduced": result("reproduced").eq(True),
-            }
+            },
         ),
         "repository.rebase": Rule(
-            when=_UNMERGED & (~_UP_TO_DATE).because("The target branch has not moved.")
+            when=_UNMERGED & (~_UP_TO_DATE).because("The target branch has not moved."),
+            moves=["commit", "tree", "unedited", "base", "base_tree"],
         ),
         "repository.merge": Rule(
             when=all_of(
@@ -54,6 +75,7 @@ RULEBOOK = Rulebook(
             ),
             needs="repository.merge",
             binds=["commit"],
+            moves=["target"],
         ),
     },
     evidence={
@@ -67,6 +89,17 @@ RULEBOOK = Rulebook(
         )
     },
     inputs={"kind": KINDS, "risk": RISKS},
+    invariants={
+        "never merge without passing tests on this tree": _at_merge(fresh("tests_pass")),
+        "never merge a fix for a bug that no test showed": _at_merge(
+            given("kind").ne("bugfix") | fresh("reproduced")
+        ),
+        "never merge over a rejection": _at_merge(fresh("review").otherwise(True)),
+        "never merge a high risk unreviewed": _at_merge(given("risk").eq("low") | fresh("review")),
+        "never merge unattended": Invariant(
+            action="repository.merge", unattended=True, requires=any_of()
+        ),
+    },
 )
 
 _OWN_MERGE = {"repository.merge": replace(RULEBOOK.rule("repository.merge"), self_approval=True)}

@@ -1,0 +1,190 @@
+"""`remit.rulebook/1`: a rulebook in YAML or JSON. Its keys are the names that Python uses."""
+
+import io
+import os
+import re
+from collections.abc import Callable, Mapping
+from datetime import timedelta
+from decimal import Decimal
+from functools import partial
+from typing import Any, Literal
+
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from remit.core.predicates import Predicate
+from remit.core.rulebook import Invariant, Kind, Obligation, Rule, Rulebook
+from remit.core.soundness import RulebookError
+from remit.documents.checking import quoted, unknown
+from remit.documents.conditions import Sources, condition_of, data_of
+from remit.documents.reader import Document
+
+FORMAT = "remit.rulebook/1"
+Reader = Callable[[Document], Any]
+"""Returns what a part states, or `None` after noting a fault."""
+
+_UNITS = {"days": 86_400, "hours": 3_600, "minutes": 60, "seconds": 1}
+_SPAN = re.compile(
+    r"([0-9]{1,6}(?:\.[0-9]{1,6})?) *(d(?:ays?)?|h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?"
+    r"|s(?:ec(?:ond)?s?)?) *"
+)
+
+
+def load_rulebook(path: str | os.PathLike[str]) -> Rulebook:
+    """Read a rulebook's file. Raises `UsageError` with every fault, each at its `FILE:LINE`."""
+    document = Document.read(path)
+    stated = document.data.get("format") if isinstance(document.data, dict) else None
+    if stated is None:
+        document.fault(f'a rulebook begins with "format: {FORMAT}"')
+    rulebook = rulebook_of(document) if isinstance(document.data, dict) else None
+    document.settle()
+    assert rulebook is not None
+    return rulebook
+
+
+def rulebook_of(part: Document) -> Rulebook | None:
+    """Return the rulebook that a part states, or `None` after noting its faults.
+
+    Within another document, it needs no `format`.
+    """
+    if isinstance(part.data, dict) and part.data.get("format", FORMAT) != FORMAT:
+        part.at("format").fault(f'the format of a rulebook is "{FORMAT}"')
+        return None
+    sources: Sources = {}
+    before, condition = len(part.faults), partial(condition_of, sources=sources)
+    text, flag = _plain(str), _plain(bool)
+    rule = _terms(
+        Rule,
+        effect=_plain(Literal["read", "write"]),
+        moves=_names,
+        when=condition,
+        needs=text,
+        unless=condition,
+        once=_plain(bool | str),
+        proves=_each(condition),
+        trusts=_names,
+        binds=_names,
+        self_approval=flag,
+        approval_lasts=_duration,
+    )
+    kind = _terms(
+        Kind,
+        subject=text,
+        conflicts=_plain(Literal["latest", "unknown"]),
+        independent=flag,
+        max_age=_duration,
+        keeps=_names,
+    )
+    obligation = _terms(Obligation, "until", until=condition, when=condition, gates=_names)
+    invariant = _terms(
+        Invariant, "requires", requires=condition, action=text, unattended=flag, outcome=text
+    )
+    read = _terms(
+        lambda format=FORMAT, **sections: Rulebook(**sections),
+        format=text,
+        inputs=_each(_plain(list[str | bool])),
+        evidence=_each(kind),
+        claims=_each(condition),
+        rules=_each(rule),
+        obligations=_each(obligation),
+        outcomes=_each(condition),
+        invariants=_each(invariant),
+    )
+    try:
+        rulebook: Rulebook | None = read(part)
+    except RulebookError as error:
+        note(error, part, sources)
+        return None
+    return rulebook if len(part.faults) == before else None
+
+
+def note(error: RulebookError, part: Document, sources: Sources | None = None) -> None:
+    """Note each fault at its line in `part`, the rulebook's. It suits `check_actions` too."""
+    noted: set[int] = set()
+    for place, message, node in error.faults:
+        if node is None or id(node) not in noted:  # A claim's fault is found at each of its uses.
+            noted.add(id(node))
+            (sources or {}).get(id(node), part.at(*place)).fault(message)
+
+
+def _plain(shape: Any) -> Reader:
+    return lambda part: part.check(shape)
+
+
+def _names(part: Document) -> list[str] | None:
+    return [part.data] if isinstance(part.data, str) else part.check(list[str])
+
+
+def _duration(part: Document) -> timedelta | None:
+    text = part.data.strip().lower() if isinstance(part.data, str) else ""
+    if not 0 < len(text) <= 80 or _SPAN.sub("", text):
+        part.fault(f"{quoted(str(part.keys[-1]))} must be a time, such as 90s, 30m, 1h30m or 7d")
+        return None
+    sizes = {unit[0]: size for unit, size in _UNITS.items()}
+    seconds = sum(Decimal(count) * sizes[unit[0]] for count, unit in _SPAN.findall(text))
+    return timedelta(microseconds=int(seconds * 10**6))
+
+
+def _each(read: Reader) -> Reader:
+    def entries(part: Document) -> dict[str, Any]:
+        found = {name: read(part.at(name)) for name in part.check(dict[str, Any]) or {}}
+        return {name: one for name, one in found.items() if one is not None}
+
+    return entries
+
+
+def _terms(make: Callable[..., Any], required: str = "", /, **readers: Reader) -> Reader:
+    def terms(part: Document) -> Any:
+        if part.data is None and part.keys:
+            part.fault(f"{quoted(str(part.keys[-1]))} is empty; if it has no terms, write {{}}")
+        keys = [] if part.data is None else list(part.check(dict[str, Any]) or ())
+        for key in [key for key in keys if key not in readers]:
+            part.at(key).fault(unknown("key", key, list(readers)))
+        if required and required not in keys:
+            part.fault(f'the key "{required}" is missing')
+            return None
+        found = {key: readers[key](part.at(key)) for key in keys if key in readers}
+        return make(**{key: one for key, one in found.items() if one is not None})
+
+    return terms
+
+
+def dump_rulebook(rulebook: Rulebook) -> str:
+    """Return the YAML that loads as this rulebook."""
+    from ruamel.yaml import YAML
+
+    yaml, text = YAML(pure=True), io.StringIO()
+    yaml.width = 100_000  # A condition stays on its line.
+    yaml.indent(mapping=2, sequence=4, offset=2)
+    yaml.dump(data(rulebook), text)
+    return text.getvalue()
+
+
+def data(rulebook: Rulebook) -> dict[str, Any]:
+    """Return a rulebook's document as plain data."""
+    order = ("inputs", "evidence", "claims", "rules", "obligations", "outcomes", "invariants")
+    sections = {name: getattr(rulebook, name) for name in order}
+    return {"format": FORMAT, **{name: _data(one) for name, one in sections.items() if one}}
+
+
+def _data(one: Any) -> Any:
+    if isinstance(one, Predicate):
+        return data_of(one)
+    if isinstance(one, Struct):
+        stated = {k: v for k, v in asdict(one).items() if v not in (None, False, (), {})}
+        usual = asdict(type(one)()) if isinstance(one, Rule | Kind) else {}
+        return {key: _data(term) for key, term in stated.items() if term != usual.get(key)}
+    if isinstance(one, Mapping):
+        return {name: _data(item) for name, item in one.items()}
+    if isinstance(one, timedelta):
+        return duration(one)
+    return list(one) if isinstance(one, tuple) else one
+
+
+def duration(span: timedelta) -> str:
+    """Return a time as a document has it."""
+    left, text = Decimal(span // timedelta(microseconds=1)) / 10**6, ""
+    for unit, size in _UNITS.items():
+        count, left = (left, Decimal()) if size == 1 else divmod(left, size)
+        text += f"{count.normalize():f}{unit[0]}" if count else ""
+    return text or "0s"
