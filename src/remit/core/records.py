@@ -115,6 +115,8 @@ class Told(_Record, frozen=True):
 
     text: str
     standings: Mapping[str, str] = {}
+    revisions: Mapping[str, str] | None = None
+    """If it says that the rules do not let the run finish yet, the host's revisions then."""
 
 
 class Proposed(_Record, frozen=True):
@@ -163,6 +165,12 @@ class Refusal(_Record, frozen=True):
 
     request: int
     reason: str
+    by: Literal["rules", "authority", "key"] | None = None
+    """If it was judged, what refused it. `key` is a `once` key that another case holds."""
+    effect: Effect = "write"
+    revisions: Mapping[str, str] = {}
+    arguments: Raw = NULL
+    """If it was judged, and validation made them other than they were proposed."""
 
 
 class ApprovalAsked(_Record, frozen=True):
@@ -178,6 +186,8 @@ class ApprovalAsked(_Record, frozen=True):
     self_approval: bool = False
     evidence: tuple[Evidence, ...] = ()
     preview: str | None = None
+    effect: Effect = "write"
+    revisions: Mapping[str, str] = {}
 
 
 class ApprovalDecided(_Record, frozen=True):

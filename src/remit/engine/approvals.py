@@ -61,6 +61,8 @@ async def ask(
         self_approval=rule.self_approval,
         evidence=verdict.evidence,
         preview=await _preview(ex, number, valid, revisions),
+        effect=valid.action.effect,
+        revisions=revisions,
     )
     await ex.record(asked)
     ex.emit(events.ApprovalRequested, approval_of(ex.case, ex.run.conversation[number - 1]))

@@ -1,5 +1,7 @@
 """Finishing is a proposal too, and only the rulebook completes a case."""
 
+from collections.abc import Mapping
+
 from remit.core import events
 from remit.core.errors import complaint
 from remit.core.evaluation import Scene, evaluate
@@ -40,7 +42,8 @@ async def finish(ex: Execution, turn: Turn) -> Stopped | None:
     missing = " ".join(f'For "{n}": {" ".join(explain(w, scene))}' for n, w in goals.items())
     if kinds := awaited(any_of(*goals.values()), scene):
         return needs_evidence(kinds, f"The case is not done. {missing}")
-    return await _refuse(ex, f"The case is not done, so you cannot finish yet. {missing}")
+    early = f"The case is not done, so you cannot finish yet. {missing}"
+    return await _refuse(ex, early, scene.revisions)
 
 
 def completed(ex: Execution, text: str | None, outcome: str | None) -> Stopped:
@@ -55,7 +58,9 @@ def needs_evidence(kinds: tuple[str, ...], why: str) -> Stopped:
     return Stopped(Status.NEEDS_EVIDENCE, reason, awaits=kinds)
 
 
-async def _refuse(ex: Execution, reason: str) -> Stopped | None:
-    await ex.record(Told(f"[Remit] {reason}"))
+async def _refuse(
+    ex: Execution, reason: str, revisions: Mapping[str, str] | None = None
+) -> Stopped | None:
+    await ex.record(Told(f"[Remit] {reason}", revisions=revisions))
     ex.emit(events.RequestRefused, None, reason)
     return None

@@ -1,14 +1,25 @@
 """Putting one request to admission, with all that the pure function needs from outside."""
 
 from collections.abc import Mapping
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 from msgspec import Raw, Struct
 
 from remit.core import admission, events, frontier, values
-from remit.core.admission import Admit, Answer, AwaitApproval, AwaitEvidence, Consult, Refuse, Valid
+from remit.core.admission import (
+    Admit,
+    Answer,
+    AwaitApproval,
+    AwaitEvidence,
+    Consult,
+    Deny,
+    Refuse,
+    Valid,
+)
+from remit.core.fold import RequestState
 from remit.core.limits import LimitReached
-from remit.core.records import Intent, Refusal
+from remit.core.records import NULL, Intent, Refusal
+from remit.core.shapes import parse_object
 from remit.core.summaries import key
 from remit.engine import approvals, effects
 from remit.engine.effects import Admitted
@@ -23,6 +34,7 @@ class Busy(Struct, frozen=True):
 
 
 Judgement: TypeAlias = Admitted | Admit | Refuse | AwaitApproval | AwaitEvidence | Busy
+_Judge: TypeAlias = Literal["rules", "authority", "key"]
 _WORDS = {
     Admitted: "admitted",
     Refuse: "refused",
@@ -64,11 +76,11 @@ async def _admit(ex: Execution, number: int, valid: Valid, acts_on: tuple[type, 
         try:
             verdict = await _commit(ex, number, valid, revisions, marks, answer, acts_on)
         except KeyTaken:
-            return _taken(ex, valid)
+            return await _taken(ex, number, valid, revisions, acts_on)
         if not isinstance(verdict, Consult):
             break
         if await _held_elsewhere(ex, valid):
-            return _taken(ex, valid)
+            return await _taken(ex, number, valid, revisions, acts_on)
         answer = await approvals.consult(ex, valid, verdict.capability)
     if isinstance(verdict, AwaitApproval) and not verdict.asked and AwaitApproval in acts_on:
         await approvals.ask(ex, number, valid, verdict, revisions)
@@ -94,13 +106,16 @@ async def _commit(
         if writes and starts and (case.writing or moved):
             return (), Busy()
         request = ex.run.conversation[number - 1]
-        verdict = _too_many_children(ex, valid) or admission.admit(
-            request, valid, ex.scene(revisions), case.case_id, answer
-        )
+        if limited := _too_many_children(ex, valid):
+            return [Refusal(number, limited.reason)] * (Refuse in acts_on), limited
+        verdict = admission.admit(request, valid, ex.scene(revisions), case.case_id, answer)
         if isinstance(verdict, Admit | Consult) and starts and (over := over_limit(ex, valid)):
             raise over
         if isinstance(verdict, Refuse) and Refuse in acts_on:
-            return [Refusal(number, verdict.reason)], verdict
+            if request.decided and not request.decided.approved:
+                return [Refusal(number, verdict.reason)], verdict
+            by: _Judge = "authority" if isinstance(answer, Deny) else "rules"
+            return [_refusal(request, valid, verdict, by, revisions)], verdict
         if isinstance(verdict, Admit) and starts:
             intent = _intent(ex, number, valid, verdict, revisions)
             ex.unsaved = effects.not_started(intent) if writes else None
@@ -108,6 +123,16 @@ async def _commit(
         return (), verdict
 
     return await ex.commit(decide, sync=writes)
+
+
+def _refusal(
+    request: RequestState, valid: Valid, verdict: Refuse, by: _Judge, revisions: Mapping[str, str]
+) -> Refusal:
+    """Record what a replay needs in order to judge the request again."""
+    judged = values.canonical(valid.arguments.data)
+    same = judged == values.canonical(parse_object(request.proposal.arguments))
+    arguments = NULL if same else Raw(judged)
+    return Refusal(request.number, verdict.reason, by, valid.action.effect, revisions, arguments)
 
 
 def _intent(
@@ -160,6 +185,15 @@ async def _held_elsewhere(ex: Execution, valid: Valid) -> bool:
     return await ex.services.journal.find(key("once", once)) not in (None, ex.case.case_id)
 
 
-def _taken(ex: Execution, valid: Valid) -> Refuse:
+async def _taken(
+    ex: Execution,
+    number: int,
+    valid: Valid,
+    revisions: Mapping[str, str],
+    acts_on: tuple[type, ...],
+) -> Refuse:
     name, scene = valid.action.name, ex.scene({}, arguments=valid.arguments.data)
-    return Refuse(f"{name} is blocked: {frontier.already(scene.rulebook.rule(name).once, scene)}")
+    taken = Refuse(f"{name} is blocked: {frontier.already(scene.rulebook.rule(name).once, scene)}")
+    if Refuse in acts_on:
+        await ex.record(_refusal(ex.run.conversation[number - 1], valid, taken, "key", revisions))
+    return taken
