@@ -1,5 +1,7 @@
 """Reserving the most that a model call can cost before it is sent, and pricing it afterwards."""
 
+from __future__ import annotations  # Or each closure would build its annotations at each step.
+
 import re
 from collections.abc import Sequence
 

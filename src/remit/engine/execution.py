@@ -1,5 +1,7 @@
 """One `run` or `resume` call: the run that it owns, and its ways to the outside."""
 
+from __future__ import annotations  # Or each closure would build its annotations at each step.
+
 import asyncio
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from contextlib import AbstractContextManager, AsyncExitStack
@@ -55,7 +57,7 @@ class Execution:
     ledger: Ledger
     owner: str
     model_at: Callable[[int], Model]
-    execute: Callable[["Execution", Any], Coroutine[Any, Any, Run[Any]]]
+    execute: Callable[[Execution, Any], Coroutine[Any, Any, Run[Any]]]
     """How it is being run, and so how to run a child."""
 
     def __init__(
@@ -65,7 +67,7 @@ class Execution:
         run_id: str,
         hookup: Hookup,
         queue: Queue | None,
-        parent: "Execution | None" = None,
+        parent: Execution | None = None,
     ) -> None:
         self.services = services
         self.agent = agent
@@ -114,7 +116,7 @@ class Execution:
         return self.ledger.case.runs[self.run_id]
 
     @property
-    def lineage(self) -> "list[Execution]":
+    def lineage(self) -> list[Execution]:
         return [self, *(self.parent.lineage if self.parent else ())]
 
     def span(

@@ -1,5 +1,7 @@
 """Putting one request to admission, with all that the pure function needs from outside."""
 
+from __future__ import annotations  # Or each closure would build its annotations at each step.
+
 from collections.abc import Mapping
 from typing import Literal, TypeAlias
 

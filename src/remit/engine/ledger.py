@@ -93,21 +93,20 @@ class Ledger:
     async def _append(self, run_id: str, records: Sequence[r.Record], sync: bool) -> None:
         now = self._clock.now()
         notes = self._notes.get(run_id, [])
-        noted, entries, head = len(notes), [], self._head
-        for seq, (record, at) in enumerate(
-            [*notes, *((one, now) for one in records)], self._seq + 1
-        ):
-            salt = os.urandom(chain.SALT_BYTES)
-            entry = chain.seal(
-                record, self.case.case_id, seq, chain.to_micros(at), run_id, head, salt
+        noted, case_id, seq, head = len(notes), self.case.case_id, self._seq, self._head
+        entries, index = [], Index()
+        for record, at in notes + [(one, now) for one in records]:
+            seq, salt = seq + 1, os.urandom(chain.SALT_BYTES)
+            entries.append(
+                chain.seal(record, case_id, seq, chain.to_micros(at), run_id, head, salt)
             )
-            entries.append(entry)
-            head = entry.hash
+            head = entries[-1].hash
+        for record in records:
+            index.add(self.case, record, run_id, now)
 
-        written = asyncio.ensure_future(
-            self._journal.append(self._batch(entries, run_id, records, now, sync))
-        )
-        cancelled = await outlast(written)
+        batch = Batch(entries, sync, index.claims, index.releases, index.summary)
+        written = asyncio.ensure_future(self._journal.append(batch))
+        cancelled = not written.done() and await outlast(written)
         try:
             written.result()
         except (Conflict, KeyTaken):
@@ -120,26 +119,13 @@ class Ledger:
             if not notes:
                 self._notes.pop(run_id, None)
             if self._seq >= 0:
-                self._seq, self._head = entries[-1].seq, head
+                self._seq, self._head = seq, head
             for record in records:
                 self.case.apply(record, run_id, now)
             self._wake()
         finally:
             if cancelled:
                 raise asyncio.CancelledError
-
-    def _batch(
-        self,
-        entries: list[chain.Entry],
-        run_id: str,
-        records: Sequence[r.Record],
-        now: datetime,
-        sync: bool,
-    ) -> Batch:
-        index = Index()
-        for record in records:
-            index.add(self.case, record, run_id, now)
-        return Batch(entries, sync, index.claims, index.releases, index.summary)
 
     async def _catch_up(self) -> bool:
         """Apply what has been written since. Returns whether there was anything."""

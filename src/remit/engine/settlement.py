@@ -1,5 +1,7 @@
 """How every run ends: each call answered, one record, one last event, nothing left running."""
 
+from __future__ import annotations  # Or each closure would build its annotations at each step.
+
 import asyncio
 from collections.abc import Mapping
 from contextlib import suppress

@@ -80,7 +80,7 @@ class MCP:
             raise UsageError(f"{self._where}: {stray} are in reads=, but not granted by tools=.")
         if not (start_timeout > 0 and (timeout is None or timeout > 0)):
             raise UsageError(f"{self._where}: a timeout must be above zero.")
-        self._target = url or repr([*map(os.fspath, command or ())])
+        self._target = url or repr([os.fspath(word) for word in command or ()])
         self._shared, self._elicit = shared, elicit
         self._timeout, self._start_timeout = timeout, start_timeout
 
