@@ -48,8 +48,8 @@ def _check_settled(case: CaseState) -> None:
     for run in case.runs.values():
         if run.stopped is None:
             raise UsageError(
-                f"{refusal} the run {run.run_id} is live, or lost its process. Wait for it, or "
-                "resume or cancel it."
+                f"{refusal} the run {run.run_id} is live, queued or lost. Wait for it, or resume "
+                "or cancel it."
             )
     if case.writing and case.writing.intent:
         raise UsageError(

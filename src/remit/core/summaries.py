@@ -66,7 +66,7 @@ class RunSummary(Struct, frozen=True, kw_only=True):
     task: str
     """Its beginning."""
     status: r.Status | None
-    """`None` if the run is live, or lost its process."""
+    """`None` if the run is queued, live, or lost its process."""
     started_at: datetime
     updated_at: datetime
     spend: tuple[DaySpend, ...]

@@ -242,6 +242,8 @@ class _File(Connection):
                     raise
                 time.sleep(0.005)
         db.executescript("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON")
+        # A short WAL is soon written over, and that syncs faster than making a file longer.
+        db.execute("PRAGMA wal_autocheckpoint = 250")
         self._synced = True
         if self._version(db) < len(MIGRATIONS):
             with db:

@@ -1,0 +1,94 @@
+"""Time a large journal: python -m tests.journals.measure [RUNS]"""
+
+import asyncio
+import os
+import statistics
+import sys
+import tempfile
+import time
+from datetime import UTC, date, datetime, timedelta
+from pathlib import Path
+
+from remit import audit
+from remit.core import chain
+from remit.core import records as r
+from remit.core.fold import CaseState
+from remit.core.messages import Prompt, Turn
+from remit.core.summaries import Index
+from remit.journals import open_journal
+from remit.ports import Batch, Tokens
+from tests.audit.history import collect
+from tests.postgres import Postgres
+
+LOST = 20
+
+
+def batch(n, total):
+    """A run of one model call. They are spread over 10 agents, 3 models and 90 days."""
+    case, run_id, model = CaseState(f"order-{n}"), f"run_{os.urandom(8).hex()}", f"model-{n % 3}"
+    at = datetime(2030, 1, 1, tzinfo=UTC) + timedelta(days=90) * n / total
+    task = Prompt(f"Order {n} arrived broken, and the customer would like a refund. " * 3)
+    commission = r.Commission(case.case_id, f"support-{n % 50}")
+    records = [
+        r.Started("owner", f"agent-{n % 10}", (), task, commission),
+        r.Called(1, 1, model),
+        r.Returned(1, model, Tokens(1000, 50, 0), 1500),
+        r.Proposed(Turn("Done.")),
+        r.Stopped(r.Status.COMPLETED if n % 1000 else r.Status.FAILED, "It is done.", "Done."),
+    ]
+    entries, index, head = [], Index(), chain.GENESIS
+    for seq, record in enumerate(records[: -1 if n >= total - LOST else None], 1):
+        index.add(case, record, run_id, at)
+        case.apply(record, run_id, at)
+        salt, micros = os.urandom(chain.SALT_BYTES), chain.to_micros(at)
+        entries.append(chain.seal(record, case.case_id, seq, micros, run_id, head, salt))
+        head = entries[-1].hash
+    return Batch(entries, claims=index.claims, summary=index.summary)
+
+
+async def drain(items):
+    async for _ in items:
+        pass
+
+
+async def measure(where, total):
+    journal = open_journal(where)
+    for first in range(0, total, 1000):
+        await asyncio.gather(*(journal.append(batch(n, total)) for n in range(first, first + 1000)))
+    [old], month = await audit.runs(journal, case="order-500"), date(2030, 3, 2)
+    for name, repeats, work in [
+        ("first page", 7, lambda: audit.runs(journal)),
+        ("a late page", 7, lambda: audit.runs(journal, before=old.run_id)),
+        ("a rare status", 7, lambda: audit.runs(journal, status="failed")),
+        ("two statuses", 7, lambda: audit.runs(journal, status=["failed", "completed"])),
+        ("an absent agent", 7, lambda: audit.runs(journal, agent="nobody")),
+        ("absent text", 7, lambda: audit.runs(journal, text="a refund twice")),
+        ("day and agent", 7, lambda: collect(audit.usage(journal, ["day", "agent"]))),
+        (
+            "the same, 30 days",
+            7,
+            lambda: drain(audit.usage(journal, ["day", "agent"], since=month)),
+        ),
+        ("usage by model", 3, lambda: drain(audit.usage(journal, "model"))),
+        ("usage by run", 1, lambda: drain(audit.usage(journal, "run"))),
+        ("heads", 1, lambda: drain(audit.heads(journal))),
+        ("verify", 1, lambda: audit.verify(journal)),
+        ("export", 1, lambda: drain(audit.export(journal))),
+        ("forget", 1, lambda: audit.forget(journal, "order-1", by="legal")),
+    ]:
+        times = []
+        for _ in range(repeats):
+            began = time.perf_counter()
+            result = await work()
+            times.append(1000 * (time.perf_counter() - began))
+        assert name != "verify" or result
+        print(f"  {name:20}{statistics.median(times):9.0f} ms (least {min(times):.0f})", flush=True)
+    await journal.aclose()
+
+
+if __name__ == "__main__":
+    runs = int(sys.argv[1]) if sys.argv[1:] else 100_000
+    with tempfile.TemporaryDirectory() as directory, Postgres(fsync="on") as server:
+        for title, place in ("SQLite", Path(directory, "remit.db")), ("PostgreSQL", server.url()):
+            print(title)
+            asyncio.run(measure(place, runs))
