@@ -118,13 +118,13 @@ class ChildStarted(_Event, frozen=True):
 
 
 class ChildFinished(_Event, frozen=True):
-    run: Run[Any]
+    run: Run[object]
 
 
 class RunFinished(_Event, frozen=True):
     """The one last event of every `run` or `resume` call."""
 
-    run: Run[Any]
+    run: Run[object]
 
 
 Event: TypeAlias = (

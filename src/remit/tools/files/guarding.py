@@ -70,7 +70,7 @@ def home_guard(root: Path) -> Guard | None:
     return Guard.file(home) if home.is_relative_to(root) else None
 
 
-def _defaults(root: Path) -> Iterator[Guard]:
+def default_guards(root: Path) -> Iterator[Guard]:
     yield Guard(str(root), ".git", "reading", liftable=True)
     yield Guard(str(root), "\n".join(SECRETS), liftable=True)
     if home := home_guard(root):
@@ -107,7 +107,7 @@ class Guards:
         self._guards: list[tuple[str, Patterns, Guard]] = []
         self.named: dict[Path, Guard] = {}
         """The guards of single paths that are in force, wherever those are."""
-        self._add([*_defaults(root), *guards])
+        self._add([*default_guards(root), *guards])
         # A guarded link stands for its target. Only a survey finds the deeper ones.
         for link in [*self.named, *root.iterdir()]:
             if os.path.islink(link):  # noqa: PTH114

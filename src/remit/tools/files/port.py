@@ -7,6 +7,7 @@ from functools import cache
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta
+from msgspec.structs import replace
 
 from remit.core.errors import Refused, UsageError
 from remit.core.shapes import Parameter, Parameters
@@ -48,7 +49,8 @@ class Files:
         if not isinstance(write, bool):
             raise UsageError(f"write= takes True or False, not {write!r}. For paths, use allow=.")
         self.root = checked_root(root)
-        self.actions = [action for action in _actions() if write or action.effect == "read"]
+        granted = (action for action in _actions() if write or action.effect == "read")
+        self.actions = [replace(action, target=str(self.root)) for action in granted]
         self._lift = checked_patterns("lift", lift)
         self.guards: list[Guard] = []
         if lines := self._lines("deny", deny):

@@ -93,7 +93,9 @@ class Shell:
             description += " Only changes in the root last. Secrets are hidden."
             description += "" if network else " There is no network."
         text = Annotated[str, Meta(min_length=1)]
-        self.actions = [Action.of("shell.run", description, {"command": text})]
+        action = Action.of("shell.run", description, {"command": text})
+        reach = [self.root, self._grants, self._lift, self._sandbox.confinement, network]
+        self.actions = [structs.replace(action, target=repr(reach))]
 
     def __repr__(self) -> str:
         return f"Shell({str(self.root)!r})"
@@ -109,9 +111,12 @@ class Shell:
         text = request.arguments["command"]
         if "\0" in text or len(text.encode()) > MAX_COMMAND:
             raise Refused(f"A command has at most {MAX_COMMAND} bytes, and no NUL character.")
+        return await self._settled(text, request.context)
+
+    async def _settled(self, text: str, context: Context[Any]) -> Ran:
         # Cancelling only asks the work to stop, so it always cleans up and says what happened.
         stop = CancelToken()
-        work = asyncio.create_task(self._run(text, request.context, stop))
+        work = asyncio.create_task(self._run(text, context, stop))
         await outlast(work, stop.cancel)
         return work.result()
 

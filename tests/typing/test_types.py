@@ -1,0 +1,27 @@
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.services import require
+
+PROGRAM = Path(__file__).with_name("program.py")
+
+
+def check(directory, *command):
+    shutil.copy(PROGRAM, directory)
+    command = [sys.executable, "-m", *command, PROGRAM.name]
+    done = subprocess.run(command, cwd=directory, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_a_users_program_passes_mypy(tmp_path):
+    check(tmp_path, "mypy", "--strict")
+
+
+def test_a_users_program_passes_pyright(tmp_path):
+    require(shutil.which("node"), "pyright needs Node.js")
+    settings = {"typeCheckingMode": "strict", "reportUnnecessaryTypeIgnoreComment": "error"}
+    (tmp_path / "pyrightconfig.json").write_text(json.dumps(settings))
+    check(tmp_path, "pyright", "--pythonpath", sys.executable)
