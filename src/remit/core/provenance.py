@@ -8,19 +8,23 @@ history, so compaction, a resume and delegation change nothing.
 import re
 from collections.abc import Iterator
 from decimal import Decimal
+from functools import cached_property, partial
 from typing import Any
 
 import msgspec
-from msgspec import Raw
 
 from remit.core.evaluation import Origin
 from remit.core.fold import CaseState, RequestState, RunState
+from remit.core.records import Intent, Outcome
 from remit.core.rulebook import Rulebook
-from remit.core.values import spelling
+from remit.core.selection import CLOSERS, OPENERS, scalars, select
+from remit.core.values import MISSING, spelling
 
-KEYS = "@keys"
-_OPENERS = "\"'`([{<*\u2018\u201c\u00ab$\u00a3\u00a5\u20ac"
-_CLOSERS = re.compile("(?:['\u2019]s)?[\"'`)\\]}>*\u2019\u201d\u00bb.,;:!?]*(?:\\s|\\Z)")
+MAX_VALUES = 1000
+"""An argument with more distinct values than this is not traced, and so is not trusted."""
+
+_OPENERS = f"{OPENERS}$\u00a3\u00a5\u20ac"
+_CLOSERS = re.compile(f"(?:['\u2019]s)?[{re.escape(CLOSERS)}]{{0,8}}(?:\\s|\\Z)")
 _NUMBER = re.compile(r"-?\d+(?:\.\d+)?")
 _DISTINCTIVE = 8
 """From this length, a value is recognised in arguments however it is spaced or punctuated."""
@@ -28,42 +32,103 @@ _DISTINCTIVE = 8
 
 def origin_of(value: Any, case: CaseState, run: RunState, rulebook: Rulebook) -> Origin:
     """Trace a value. A list or mapping is trusted only if all that it holds is, keys included."""
-    for part in _scalars(value):
-        text = spelling(part)
-        if not any(_typed(part, one) for one in _trusted_runs(run)):
-            source = _vouched(case, rulebook).get(text)
-            if source is None or _carried_before(text, case, source.ended):
-                return Origin(False, lambda: _first_seen(text, case, run))  # noqa: B023
+    parts = dict.fromkeys((spelling(one), isinstance(one, str | bool)) for one in scalars(value))
+    if len(parts) > MAX_VALUES:
+        return Origin(False, lambda: f"holds over {MAX_VALUES} values, too many to trace")
+    sources = _Sources(case, run, rulebook)
+    for text, is_word in parts:
+        if not (sources.host_gave(text) or sources.typed(text, is_word) or sources.found(text)):
+            return Origin(False, partial(sources.story, text, named=len(parts) > 1))
     return Origin(True, lambda: "is trusted")
 
 
-def _scalars(value: Any) -> Iterator[Any]:
-    if isinstance(value, dict | list | tuple | set | frozenset):
-        for item in (*value, *value.values()) if isinstance(value, dict) else value:
-            yield from _scalars(item)
-    elif value is not None and value != "":
-        yield value
+class _Text:
+    """Something to search loosely. That only ever withholds trust, so it errs towards finding."""
+
+    def __init__(self, value: Any) -> None:
+        # Strings are joined, so that a value is also found when it was sent in pieces.
+        self._whole = "\n".join(map(spelling, scalars(value))).casefold()
+
+    @cached_property
+    def _squashed(self) -> str:
+        return _squash(self._whole)
+
+    def mentions(self, text: str) -> bool:
+        text = text.casefold()
+        if len(squashed := _squash(text)) >= _DISTINCTIVE:
+            return squashed in self._squashed
+        alone = rf"(?<![^\W_]){re.escape(text)}(?![^\W_])"
+        return text in self._whole and re.search(alone, self._whole) is not None
 
 
-def _trusted_runs(run: RunState) -> Iterator[RunState]:
-    """The root of the tree, and the runs of its conversation. A child's task is a model's."""
+class _Sources:
+    """What one argument is traced through. Each record is read at most once for all its values."""
+
+    def __init__(self, case: CaseState, run: RunState, rulebook: Rulebook) -> None:
+        self._case, self._rulebook = case, rulebook
+        self._runs = [*_conversation(run)]
+        self._tasks = [one.started.task.text for one in self._runs if one.started.trusts_task]
+        self._sent: dict[str, _Text] = {}
+
+    @cached_property
+    def _given(self) -> set[str]:
+        return {spelling(one) for run in self._runs for one in scalars(run.started.trusted)}
+
+    @cached_property
+    def _numbers(self) -> set[str]:
+        found = (match for task in self._tasks for match in _NUMBER.finditer(task))
+        return {spelling(Decimal(m[0])) for m in found if _stands_alone(m.string, *m.span())}
+
+    def host_gave(self, text: str) -> bool:
+        return text in self._given
+
+    def typed(self, text: str, is_word: bool) -> bool:
+        if not is_word:
+            return text in self._numbers
+        # A bullet or an ellipsis is no value, and to a tool "*", ".." or "" can mean everything.
+        return bool(_squash(text)) and any(_has_tokens(task, text) for task in self._tasks)
+
+    def found(self, text: str) -> bool:
+        """Whether a trusted field gave it, and that cannot be the echo of an earlier request."""
+        if (source := _vouched(self._case, self._rulebook).get(text)) is None:
+            return False
+        earlier = (one.intent for one in self._case.effects.values() if one.began < source.ended)
+        return not any(intent and self._arguments(intent).mentions(text) for intent in earlier)
+
+    def story(self, text: str, *, named: bool) -> str:
+        sightings = [
+            (0, f"the task of {one.run_id}, which is not trusted")
+            for one in self._runs
+            if not one.started.trusts_task and _Text(one.started.task.text).mentions(text)
+        ]
+        for request in self._case.effects.values():
+            name = f"{request.proposal.action} (request {request.number})"
+            if request.intent and self._arguments(request.intent).mentions(text):
+                sightings.append((request.began, f"the model's own arguments to {name}"))
+            elif request.outcome and _said(request.outcome).mentions(text):
+                sightings.append((request.ended, f"the result of {name}, in no trusted field"))
+        place = min(sightings)[1] if sightings and text else "this proposal"
+        return f"{f'holds {text[:80]!a}, which ' * named}first appeared in {place}"
+
+    def _arguments(self, intent: Intent) -> _Text:
+        if intent.effect_id not in self._sent:
+            self._sent[intent.effect_id] = _Text([*msgspec.json.decode(intent.arguments).values()])
+        return self._sent[intent.effect_id]
+
+
+def _conversation(run: RunState) -> Iterator[RunState]:
+    """The root of the tree, and the runs before it. A child's task is a model's."""
     earlier: RunState | None = run.lineage[-1]
     while earlier is not None:
         yield earlier
         earlier = earlier.before
 
 
-def _typed(value: Any, run: RunState) -> bool:
-    text, started = spelling(value), run.started
-    if any(text == spelling(one) for one in _scalars(started.trusted)):
-        return True
-    if not started.trusts_task:
-        return False
-    task = started.task.text
-    if isinstance(value, str | bool):
-        return any(_stands_alone(task, *m.span()) for m in re.finditer(re.escape(text), task))
-    numbers = (m for m in _NUMBER.finditer(task) if _stands_alone(task, *m.span()))
-    return any(spelling(Decimal(number[0])) == text for number in numbers)
+def _has_tokens(task: str, text: str) -> bool:
+    start = task.find(text)
+    while start >= 0 and not _stands_alone(task, start, start + len(text)):
+        start = task.find(text, start + 1)
+    return start >= 0
 
 
 def _stands_alone(task: str, start: int, end: int) -> bool:
@@ -79,60 +144,18 @@ def _vouched(case: CaseState, rulebook: Rulebook) -> dict[str, RequestState]:
     for request in case.performed[read:]:
         paths = rulebook.rule(request.proposal.action).trusts
         result = msgspec.json.decode(request.outcome.result) if paths and request.outcome else None
-        for path in paths:
-            for field in _fields(result, path.split(".") if path else []):
-                values.setdefault(spelling(field), request)
+        for field in (field for path in paths for field in select(result, path)):
+            for item in field if isinstance(field, list) else [field]:
+                # A blank field is one that nobody filled in.
+                if not (isinstance(item, dict | list | None) or item is MISSING or item == ""):
+                    values.setdefault(spelling(item), request)
     case.vouched[rulebook.digest] = len(case.performed), values
     return values
 
 
-def _fields(value: Any, path: list[str]) -> Iterator[Any]:
-    """Yield the scalars at a path, where `*` is every item and `@keys` is a mapping's keys."""
-    if not path:
-        items = value if isinstance(value, list) else [value]
-        yield from (item for item in items if not isinstance(item, dict | list | None))
-        return
-    step, *rest = path
-    if isinstance(value, list):
-        items = [item for index, item in enumerate(value) if step in ("*", str(index))]
-    elif isinstance(value, dict):
-        items = [*value] if step == KEYS else [v for k, v in value.items() if step in ("*", k)]
-    else:
-        items = []
-    for item in items:
-        yield from _fields(item, rest)
+def _said(outcome: Outcome) -> _Text:
+    return _Text([outcome.reason, msgspec.json.decode(outcome.result)])
 
 
-def _carried_before(text: str, case: CaseState, moment: int) -> bool:
-    """Whether a request had already sent the value out, so that the result may be its echo."""
-    started = (one.intent for one in case.effects.values() if one.intent and one.began < moment)
-    return any(_mentions(intent.arguments, text, keys=False) for intent in started)
-
-
-def _mentions(stored: Raw, text: str, *, keys: bool = True) -> bool:
-    value = msgspec.json.decode(stored)
-    value = value if keys else [*value.values()]
-    return any(_contains(spelling(part), text) for part in _scalars(value))
-
-
-def _contains(whole: str, text: str) -> bool:
-    """A loose match. It only ever withholds trust, so it errs towards finding."""
-    whole, text = whole.casefold(), text.casefold()
-    if len(squashed := re.sub(r"\W|_", "", text)) >= _DISTINCTIVE:
-        return squashed in re.sub(r"\W|_", "", whole)
-    return re.search(rf"(?<![^\W_]){re.escape(text)}(?![^\W_])", whole) is not None
-
-
-def _first_seen(text: str, case: CaseState, run: RunState) -> str:
-    sightings = [
-        (0, f"the task of {one.run_id}, which is not trusted")
-        for one in _trusted_runs(run)
-        if not one.started.trusts_task and _contains(one.started.task.text, text)
-    ]
-    for request in case.effects.values():
-        name = f"{request.proposal.action} (request {request.number})"
-        if request.intent and _mentions(request.intent.arguments, text, keys=False):
-            sightings.append((request.began, f"the model's own arguments to {name}"))
-        elif request.outcome and _mentions(request.outcome.result, text):
-            sightings.append((request.ended, f"the result of {name}, in no trusted field"))
-    return f"first appeared in {min(sightings)[1] if sightings else 'this proposal'}"
+def _squash(text: str) -> str:
+    return re.sub(r"[\W_]+", "", text)
