@@ -30,18 +30,20 @@ class Endpoint:
         base = self._base = split_url(base_url, f"base_url (or {home.url_variable})")
         if base.username is not None:
             raise UsageError("base_url cannot hold a user or password; use api_key= or headers=")
+        self.base_url = base._replace(path=base.path.rstrip("/"), fragment="").geturl()
         self.url = base._replace(path=base.path.rstrip("/") + path, fragment="").geturl()
         self.scheme, self.address, self.host = base.scheme, base.netloc, base.hostname or ""
         self.vendor = vendor_at(self.host)
 
-        token = ""
+        token = source = ""
         if api_key is None:
             own = self.vendor if self.scheme == "https" else None
-            api_key = variable(own.key_variable) if own else ""
+            api_key = variable(source := own.key_variable) if own else ""
             if not api_key and (own is home or base_url.rstrip("/") == configured.rstrip("/")):
-                api_key = variable(home.key_variable)
+                api_key = variable(source := home.key_variable)
                 if not api_key and home is ANTHROPIC:
                     token = variable("ANTHROPIC_AUTH_TOKEN")
+        self.key_variable = source if source and api_key else None
         key = api_key.strip().removeprefix("\ufeff") or token
         if not re.fullmatch(r"[ -~]*", key):
             raise UsageError("the API key holds a line break or a character that no key has")

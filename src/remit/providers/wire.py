@@ -115,8 +115,15 @@ class Wire(ABC):
         self._endpoint = Endpoint(
             self._home, self._path, base_url, api_key, {**self._headers, **(headers or {})}
         )
+        self.key_variable = self._endpoint.key_variable
+        """The variable that the key was read from, unless it came as `api_key`."""
         self._origin = f"{self._endpoint.host}{self._path} {self.model}"
         self._exchange: Exchange | None = None
+
+    @property
+    def base_url(self) -> str:
+        """As the argument or the variable gave it. Its query may be a credential."""
+        return self._endpoint.base_url
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.model} at {self._endpoint}>"
