@@ -357,3 +357,21 @@ async def test_an_open_case_does_not_depend_on_head(change, project):
 def test_the_example_merges_its_fix(home, capsys):
     runpy.run_path(Path(__file__).parents[3] / "examples/software_change.py", run_name="__main__")
     assert "completed: merged" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("task", "subject"),
+    [("Add notes.\n\nThey help.", "Add notes."), ("word " * 40, "word " * 13 + "word...")],
+)
+async def test_without_a_message_the_commit_is_named_after_the_task(change, project, task, subject):
+    change.script = [NOTE, RUN, MERGE]
+    inputs = {"kind": "feature", "risk": "low"}
+    run = await change.runtime.run(change.agent, task, case="notes", inputs=inputs)
+    assert project.git("log", "-1", "--format=%s", "remit/notes") == subject
+    assert run.pending[0].evidence[0].fields == {"confinement": "none"}
+
+
+async def test_by_default_the_principal_cannot_approve_the_merge(change):
+    run = await change.start(NOTE, RUN, MERGE)
+    with pytest.raises(UsageError, match="someone else must approve"):
+        await change.runtime.approve(run.pending[0].id, by="author")

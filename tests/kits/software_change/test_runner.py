@@ -135,6 +135,13 @@ async def test_the_host_can_grant_more(sandbox, project, job):
         await SandboxRunner(sandbox, readable=["absent"]).check(job("true"))
 
 
+async def test_granting_a_tracked_folder_adds_what_is_untracked_in_it(sandbox, project, job):
+    project.write({"tests/made.log": "made\n", "tests/zero.sh": "uncommitted\n", "top.log": ""})
+    result = await SandboxRunner(sandbox, readable=["tests"]).run(job("cat tests/*; ls"))
+    assert result.output.startswith('made\ntest "$(add 1 0)" = 1\n')
+    assert "top.log" not in result.output
+
+
 async def test_tests_have_no_network(confined, job):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         code = f"import socket; socket.create_connection({listener.getsockname()})"

@@ -1,6 +1,6 @@
 """A software change, from intent to approved merge, in any git repository."""
 
-from remit.kits.software_change.agent import diff, preflight, software_change
+from remit.kits.software_change.agent import diff, ignored_code, preflight, software_change
 from remit.kits.software_change.branch import branch_name
 from remit.kits.software_change.paths import TESTS
 from remit.kits.software_change.rulebook import KINDS, RISKS, RULEBOOK
@@ -24,6 +24,7 @@ __all__ = [
     "TestRunner",
     "branch_name",
     "diff",
+    "ignored_code",
     "preflight",
     "software_change",
 ]
