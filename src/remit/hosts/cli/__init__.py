@@ -16,21 +16,21 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     """Run one command, and exit with its code."""
     words = list(sys.argv[1:] if arguments is None else arguments)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        reply = _run(words)
-    except KeyboardInterrupt:
-        reply = _interrupted()
+    reply = _run(words)
     # An error may come before the options are parsed, and must still be JSON.
     as_json = "--json" in takewhile(lambda word: word != "--", words)
-    sys.exit(deliver(reply, as_json=as_json) if isinstance(reply, Reply) else reply)
+    try:
+        sys.exit(deliver(reply, as_json=as_json) if isinstance(reply, Reply) else reply)
+    except KeyboardInterrupt:
+        sys.exit(CANCELLED)
 
 
 def _run(words: list[str]) -> Reply | int:
     try:
         reply: Reply | int = remit.main(words or ["--help"], "remit", standalone_mode=False)
         return reply
-    except click.Abort:
-        return _interrupted()
+    except (click.Abort, KeyboardInterrupt):
+        return Reply.failure(CANCELLED, "interrupted", "Interrupted.")
     except click.UsageError as error:
         place = error.ctx.command_path if error.ctx else "remit"
         return Reply.failure(MISUSED, "usage", f"{error.format_message()} See: {place} --help")
@@ -47,7 +47,3 @@ def _run(words: list[str]) -> Reply | int:
 
         trace = "".join(traceback.format_exception(error))
         return Reply.failure(FAILED, "internal", f"Remit has a fault. Please report it.\n{trace}")
-
-
-def _interrupted() -> Reply:
-    return Reply.failure(CANCELLED, "interrupted", "Interrupted.")

@@ -1,16 +1,25 @@
 """Starting or resuming a run, and following it until it stops."""
 
 import asyncio
-from collections.abc import Callable, Mapping
-from typing import Any, Unpack
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager, nullcontext
+from typing import TYPE_CHECKING, Any, Unpack
 
-from remit import CancelToken, Report, Run, Stream, UsageError
+from msgspec.structs import replace
+
+from remit import CancelToken, Report, Run, Runtime, Stream, UsageError
+from remit.hosts import telemetry
 from remit.hosts.cli import stops
 from remit.hosts.cli.invocation import Invocation
+from remit.hosts.cli.location import load_deployment
 from remit.hosts.cli.progress import LiveProgress, Progress
 from remit.hosts.cli.settings import Settings
 from remit.options import RunOptions
+from remit.ports import EventSink, Rates
 from remit.providers.wire import Wire
+
+if TYPE_CHECKING:
+    from remit.documents import Deployment
 
 
 async def start(
@@ -28,7 +37,9 @@ async def start(
         "limits": settings.limits_over(agent.definition.limits),
         "metadata": settings.metadata,
     }
-    async with cli.runtime(create=True, rates=settings.rate_card()) as runtime:
+    deployment = load_deployment(settings.deployment)
+    async with hosting(cli, deployment, settings.rate_card(), create=True) as (runtime, sink):
+        options |= {"sink": sink, "context": deployment.file.context}
         return await follow(
             cli, lambda cancel: runtime.stream(agent, task, **options | {"cancel": cancel})
         )
@@ -37,17 +48,42 @@ async def start(
 async def resume(cli: Invocation, run: Report, flags: Mapping[str, Any]) -> Run[Any]:
     """Go on with a run as it was set up, as the values of `options.settings` change them."""
     if (stored := Settings.of(run)) is None:
-        raise UsageError(stops.from_python(run))
+        raise UsageError(stops.how_to_resume(run))
+    stored = replace(stored, deployment=cli.deployment or stored.deployment)
     settings, provider = stored.changed(**flags)
     if settings.model and provider and (warning := settings.model.missing_key(provider)):
-        cli.err.say(("Note: ", "yellow"), warning)
+        cli.note(warning)
     agent = await settings.agent(provider, run.case_id)
     limits = settings.limits_over(agent.definition.limits)
-    async with cli.runtime(rates=settings.rate_card()) as runtime:
+    deployment = load_deployment(settings.deployment)
+    async with hosting(cli, deployment, settings.rate_card()) as (runtime, sink):
         return await follow(
             cli,
-            lambda cancel: runtime.stream_resume(agent, run.run_id, limits=limits, cancel=cancel),
+            lambda cancel: runtime.stream_resume(
+                agent,
+                run.run_id,
+                limits=limits,
+                metadata=settings.metadata,
+                sink=sink,
+                cancel=cancel,
+            ),
         )
+
+
+@asynccontextmanager
+async def hosting(
+    cli: Invocation, deployment: "Deployment", rates: Rates | None = None, *, create: bool = False
+) -> AsyncIterator[tuple[Runtime, EventSink | None]]:
+    """Open a runtime that can run agents as the deployment says, and the sink for its trace."""
+    parts = {"rates": rates or deployment.rates(), "authority": deployment.authority()}
+    with (
+        deployment.trace() or nullcontext() as sink,
+        telemetry.exporting(cli.note, deployment) as tracer,
+    ):
+        async with cli.runtime(
+            create=create, guards=deployment.guards(), tracer=tracer, **parts
+        ) as runtime:
+            yield runtime, sink
 
 
 async def follow(cli: Invocation, begin: Callable[[CancelToken], Stream[Any]]) -> Run[Any]:

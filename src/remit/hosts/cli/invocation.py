@@ -2,11 +2,12 @@
 
 import asyncio
 import inspect
+import os
 import signal
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from functools import wraps
+from functools import cached_property, wraps
 from typing import Any
 
 import click
@@ -16,12 +17,18 @@ from remit.hosts.cli.channel import Channel
 from remit.hosts.cli.commands import COMMANDS
 from remit.hosts.cli.location import VARIABLE, Location
 from remit.hosts.cli.reply import Reply, Step
-from remit.ports import Journal, Rates
+from remit.ports import Journal
 
 _JOURNAL = click.Option(
     ["--journal"],
     metavar="PATH_OR_URL",
     help=f"A SQLite file or a PostgreSQL URL. By default {VARIABLE}, or else your own journal.",
+)
+_DEPLOYMENT = click.Option(
+    ["--deployment"],
+    metavar="FILE",
+    envvar="REMIT_DEPLOYMENT",
+    help="The operator's TOML file. By default REMIT_DEPLOYMENT, or else none.",
 )
 _JSON = click.Option(["--json", "as_json"], is_flag=True, help="Answer with one JSON document.")
 
@@ -29,12 +36,17 @@ _JSON = click.Option(["--json", "as_json"], is_flag=True, help="Answer with one 
 class Invocation:
     """One use of one subcommand."""
 
-    def __init__(self, journal: str | None, as_json: bool) -> None:
-        self.location = Location(journal)
+    def __init__(self, journal: str | None, deployment: str | None, as_json: bool) -> None:
+        self._journal = journal
+        self.deployment = os.path.abspath(deployment) if deployment else None  # noqa: PTH100
         self.as_json = as_json
         self.err = Channel(sys.stderr)
         self.on_interrupt: Callable[[], object] | None = None
         """What Ctrl-C does, in place of cancelling the subcommand's task."""
+
+    @cached_property
+    def location(self) -> Location:
+        return Location(self._journal, self.deployment)
 
     @asynccontextmanager
     async def journal(self, *, create: bool = False) -> AsyncIterator[Journal]:
@@ -46,11 +58,13 @@ class Invocation:
             await journal.aclose()
 
     @asynccontextmanager
-    async def runtime(
-        self, *, create: bool = False, rates: Rates | None = None
-    ) -> AsyncIterator[Runtime]:
-        async with self.journal(create=create) as journal, Runtime(journal, rates=rates) as runtime:
+    async def runtime(self, *, create: bool = False, **parts: Any) -> AsyncIterator[Runtime]:
+        """Open a runtime on the journal. `parts` are its other arguments, such as `rates`."""
+        async with self.journal(create=create) as journal, Runtime(journal, **parts) as runtime:
             yield runtime
+
+    def note(self, text: str) -> None:
+        self.err.say(("Note: ", "yellow"), text)
 
     def step(self, about: str, subcommand: str, *words: str) -> Step:
         """Return a subcommand on this journal, as something to do next."""
@@ -73,13 +87,15 @@ def subcommand(body: Callable[..., Awaitable[Reply]]) -> click.Command:
         return await body(cli, **parameters)
 
     @wraps(body)
-    def callback(journal: str | None, as_json: bool, **parameters: Any) -> Reply:
+    def callback(
+        journal: str | None, deployment: str | None, as_json: bool, **parameters: Any
+    ) -> Reply:
         try:
-            return asyncio.run(run(Invocation(journal, as_json), parameters))
+            return asyncio.run(run(Invocation(journal, deployment, as_json), parameters))
         except asyncio.CancelledError:
             raise click.Abort from None
 
     text = f"{COMMANDS[name]}\n\n{inspect.getdoc(body) or ''}".strip()
     made = click.command(name, help=text)(callback)
-    made.params += [_JOURNAL, _JSON]
+    made.params += [_JOURNAL, _DEPLOYMENT, _JSON]
     return made

@@ -4,29 +4,39 @@ import os
 import re
 import shutil
 import sys
+from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
 from remit import UsageError
 from remit.journals import MEMORY, open_journal
 from remit.ports import Journal
 
+if TYPE_CHECKING:
+    from remit.documents import Deployment
+
 VARIABLE = "REMIT_JOURNAL"
 
 
 class Location:
-    """The journal that `--journal` names, or else the variable, or else the user's own."""
+    """The journal that `--journal` names, or the variable, or the deployment, or the user's own."""
 
-    def __init__(self, given: str | None) -> None:
+    def __init__(self, given: str | None, deployment: str | None = None) -> None:
         variable = os.environ.get(VARIABLE) or None
         if given is None or (variable and given == _without_password(variable)):
             given = variable
+        self._flags = ["--deployment", deployment] if deployment else []
+        named = given is not None
+        if deployment and not named:
+            given = load_deployment(deployment).journal()
         self.is_default = given is None
         self._where = str(_default()) if given is None else given
         is_file = "://" not in self._where and self._where != MEMORY
         self._path = Path(os.path.expanduser(self._where)).absolute() if is_file else None  # noqa: PTH111
         self.name = str(self._path) if self._path else _without_password(self._where)
         """It holds no password, and means the same in any directory."""
+        self._flags += ["--journal", self.name] * named
 
     def open(self, *, create: bool) -> Journal:
         """Without `create`, a missing journal is an error, but the default one is just empty."""
@@ -39,7 +49,15 @@ class Location:
 
     def command(self, *words: str) -> list[str]:
         """Return the words that run a subcommand on this journal."""
-        return [*_program(), *words, *(() if self.is_default else ("--journal", self.name))]
+        return [*_program(), *words, *self._flags]
+
+
+@cache
+def load_deployment(path: str | None) -> "Deployment":
+    """Return the deployment in a file, read once, or the one that holds without a file."""
+    from remit.documents import Deployment
+
+    return Deployment.load(path) if path else Deployment()
 
 
 def _default() -> Path:

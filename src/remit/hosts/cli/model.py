@@ -31,7 +31,7 @@ class Model(Struct, frozen=True):
     ) -> tuple["Model", Wire]:
         """Return what the flags and this shell's variables mean, with the provider for it."""
         wire = _wire(name, base_url, _key(key_variable) if key_variable else None)
-        url, found = _reached(wire)
+        url, found = wire.base_url, wire.key_variable
         check = _check(url, found) if found and not key_variable else None
         address, _, query = url.partition("?")
         return cls(name, address, bool(query), key_variable or found, check), wire
@@ -40,7 +40,7 @@ class Model(Struct, frozen=True):
         """Return the provider again, whatever address this shell's variables now give."""
         url = whole_url or self.base_url
         if self.has_query and not whole_url:
-            url = _reached(_wire(self.name, None, None))[0]
+            url = from_string(self.name).base_url
             if url.partition("?")[0] != self.base_url:
                 raise UsageError(
                     f"The run's model is at {self.base_url} with a query, which is never stored. "
@@ -53,7 +53,8 @@ class Model(Struct, frozen=True):
 
     def missing_key(self, wire: Wire) -> str | None:
         """Say so if the run had a key, and this provider has none."""
-        if self.key_check is None or wire._endpoint.has_key:
+        same = self.key_check in (None, _check(self.base_url, self.key_variable or ""))
+        if same or wire.key_variable:
             return None
         return (
             f"{self.key_variable} does not hold the key that this run started with, so no key is "
@@ -68,15 +69,6 @@ def _wire(name: str, base_url: str | None, key: str | None) -> Wire:
     except UsageError as error:
         raise UsageError(str(error).replace("api_key=", "--api-key-env NAME")) from None
     return wire
-
-
-def _reached(wire: Wire) -> tuple[str, str | None]:
-    """Return a provider's base URL, and the vendor's variable if its key came from there."""
-    endpoint, variable = wire._endpoint, wire._home.key_variable
-    address, mark, query = endpoint.url.partition("?")
-    key = os.environ.get(variable, "").strip()
-    sent = key and any(value.removeprefix("Bearer ") == key for value in endpoint.headers.values())
-    return address.removesuffix(wire._path) + mark + query, variable if sent else None
 
 
 def _key(variable: str) -> str:

@@ -85,6 +85,7 @@ class Progress:
                 ]
                 if event.status == "performed":
                     yield ["      ", (views.brief(event.result), "dim")]
+                    yield from _last_words(event.result)
                 else:
                     yield _refusal(event.status, event.reason)
             case _:
@@ -142,6 +143,14 @@ class LiveProgress(Progress):
 
         text = Text.from_ansi("\n".join(map(self.channel.render, lines)))
         self._live.console.print(text, soft_wrap=True)
+
+
+def _last_words(result: object) -> Iterator[Line]:
+    """The end of a failed command's output, which is where it says why."""
+    if isinstance(result, dict) and result.get("exit_code"):
+        lines = [line for line in str(result.get("output", "")).split("\n") if line.strip()]
+        for line in lines[-_TAIL_LINES:]:
+            yield [("      | ", "dim"), (views.cut(line.rstrip(), 160), "dim")]
 
 
 def _refusal(word: str, reason: str) -> Line:

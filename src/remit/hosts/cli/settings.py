@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from remit import Agent, Limits, RateCard, Report, UsageError
 from remit.core.errors import suggest
 from remit.hosts.cli.commands import COMMANDS, load
+from remit.hosts.cli.location import load_deployment
 from remit.hosts.cli.model import Model
 from remit.providers.wire import Wire
 
@@ -31,19 +32,18 @@ class Settings(Struct, frozen=True):
     rates: str | None = None
     limits: dict[str, str] = {}
     """Those that were given, as they were typed. They are laid over the agent's."""
+    deployment: str | None = None
+    listed_model: str | None = None
+    """In place of `model`: one that is served by an endpoint of the deployment's."""
 
     @classmethod
     def of(cls, run: Report) -> "Settings | None":
-        """Return a run's settings, or nothing if it was not started from the command line."""
-        if KEY not in run.metadata:
-            return None
+        """Return a run's settings, or nothing if these subcommands did not start it."""
         try:
-            settings = msgspec.convert(run.metadata[KEY], cls)
-            if settings.command in COMMANDS:
-                return settings
+            settings = msgspec.convert(run.metadata.get(KEY), cls)
         except msgspec.ValidationError:
-            pass
-        raise UsageError(f"{run.run_id} was started by another release of Remit. Use that one.")
+            return None
+        return settings if settings.command in COMMANDS else None
 
     @property
     def metadata(self) -> Mapping[str, Any]:
@@ -63,10 +63,14 @@ class Settings(Struct, frozen=True):
         limits = self.limits | {name: value for name, _, value in (p.partition("=") for p in limit)}
         limits |= {name: value for name, value in flags.items() if value is not None}
         card = str(Path(rates).absolute()) if rates else self.rates
-        if "cost_usd" in limits and card is None:
+        deployment = load_deployment(self.deployment)
+        if "cost_usd" in limits and not (card or deployment.file.rates):
             raise UsageError("--cost-usd needs prices. Give a rate card with --rates FILE.")
+        settings, listed = replace(self, rates=card, limits=limits), model or self.listed_model
+        if listed and deployment.file.models and not (base_url or api_key_env):
+            return replace(settings, model=None, listed_model=listed), deployment.provider(listed)
         chosen, wire = _model(self.model, model, base_url, api_key_env)
-        return replace(self, model=chosen, rates=card, limits=limits), wire
+        return replace(settings, model=chosen, listed_model=None), wire
 
     async def agent(self, provider: Wire | None, case: str) -> Agent[Any]:
         agent: Agent[Any] = await load(self.command).build(self, provider, case)
@@ -84,7 +88,11 @@ class Settings(Struct, frozen=True):
         except msgspec.ValidationError as error:
             typed = ", ".join(f"{name}={value}" for name, value in self.limits.items())
             raise UsageError(f"These limits cannot be used ({typed}): {error}") from None
-        return replace(base, **{name: getattr(given, name) for name in self.limits})
+        limits = replace(base, **{name: getattr(given, name) for name in self.limits})
+        deployment = load_deployment(self.deployment)
+        for _, excess in deployment.excesses(limits, self.limits):
+            raise UsageError(f"The limit {excess}.")
+        return deployment.narrowed(limits, limits.per_action)
 
 
 def _model(

@@ -6,13 +6,13 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from typing import assert_never
 
-from remit import Approval, Limits, Report, Status
+from remit import Approval, Limits, Report, Runtime, Status
 from remit.hosts.cli import reply, views
 from remit.hosts.cli.channel import Line
 from remit.hosts.cli.invocation import Invocation
 from remit.hosts.cli.options import limit_words
 from remit.hosts.cli.reply import Reply, Step
-from remit.hosts.cli.settings import Settings
+from remit.hosts.cli.settings import KEY, Settings
 
 EXIT_CODES = {
     Status.COMPLETED: reply.OK,
@@ -24,7 +24,7 @@ EXIT_CODES = {
     Status.LIMIT_REACHED: reply.STUCK,
     Status.CANCELLED: reply.CANCELLED,
 }
-_RAISE = re.compile(r" Raise Limits\((\w+)=\.\.\.\) and resume\.$")
+_RAISE = re.compile(r" Raise Limits\(\w+=\.\.\.\) and resume\.$")
 
 
 def ending(cli: Invocation, run: Report) -> Reply:
@@ -45,6 +45,12 @@ def decided(cli: Invocation, approval: Approval, run: Report) -> Reply:
     verdict = ("Approved", "green") if approval.approved else ("Denied", "red")
     what = f" by {approval.by}: {approval.action} {views.exact(approval.arguments)}"
     return Reply({"approval": approval}, [[verdict, what], *elsewhere(run)], (), steps(cli, run))
+
+
+async def outermost(runtime: Runtime, run_id: str) -> Report:
+    """Return the run that carries this one on: itself, unless it is a child."""
+    run = await runtime.show(run_id)
+    return await outermost(runtime, run.parent) if run.parent else run
 
 
 def standing(run: Report) -> Iterator[Line]:
@@ -90,7 +96,7 @@ def steps(cli: Invocation, run: Report) -> list[Step]:
         case Status.LIMIT_REACHED:
             return resume(cli, run, "Go on with a higher limit", *_higher(run))
         case Status.BLOCKED | Status.FAILED:
-            look = cli.step("See what was tried", "show", run.run_id)
+            look = cli.step("See what was tried", "show", run.run_id, "--full")
             return [look, *resume(cli, run, "Try again")]
         case Status.CANCELLED | Status.IN_DOUBT | None:
             return resume(cli, run, "Go on")
@@ -112,10 +118,14 @@ def resume(cli: Invocation, run: Report, about: str, *flags: str) -> list[Step]:
 
 def elsewhere(run: Report) -> list[Line]:
     """Say how to resume an unfinished run that `remit resume` cannot."""
-    return [] if Settings.of(run) or run.status is Status.COMPLETED else [[from_python(run)]]
+    if Settings.of(run) or run.parent or run.status is Status.COMPLETED:
+        return []
+    return [[how_to_resume(run)]]
 
 
-def from_python(run: Report) -> str:
+def how_to_resume(run: Report) -> str:
+    if KEY in run.metadata:
+        return f"{run.run_id} was started by another release of Remit. Resume it with that one."
     return (
         f'The agent "{run.agent}" was started from Python, so resume it from that program: '
         f"runtime.resume(agent, {views.exact(run.run_id)})"
@@ -124,9 +134,8 @@ def from_python(run: Report) -> str:
 
 def _higher(run: Report) -> list[str]:
     """Return flags that double the limit which stopped a run, and let its next call fit."""
-    if not (found := _RAISE.search(run.reason)) or not (settings := Settings.of(run)):
+    if not (name := run.limit) or not (settings := Settings.of(run)):
         return []
-    name = found[1]
     given = settings.limits.get(name) or getattr(Limits(), name)
     if not isinstance(given, str | int | float | None) or name == "deadline":
         return []

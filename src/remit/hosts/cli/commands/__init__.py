@@ -7,6 +7,11 @@ import click
 
 COMMANDS = {
     "demo": "Watch a scripted agent fix a bug. Needs no key or network.",
+    "init": "Write an agent document and a deployment file to start from.",
+    "run": "Run the agent that a document describes.",
+    "validate": "Check documents, and name every fault with its line.",
+    "doctor": "Check credentials, the sandbox and the journal, and name each fix.",
+    "schema": "Print the JSON Schema of a format, for an editor.",
     "change": "Have an agent make one change to a git repository.",
     "pending": "Show the requests that wait for approval.",
     "approve": "Approve one exact request.",
@@ -15,6 +20,7 @@ COMMANDS = {
     "resolve": "Say whether a write that is in doubt happened.",
     "resume": "Go on with a run.",
     "cancel": "Cancel a run that waits, or has lost its process.",
+    "worker": "Work on the runs that Temporal schedules.",
     "show": "Show who asked, what was admitted and why, and the cost.",
     "runs": "List runs, the latest first.",
     "usage": "Total the tokens and cost by run, case, agent, model or day.",
@@ -53,5 +59,5 @@ class _Lazy(click.Group):
 def remit() -> None:
     """Run agents that take real actions: checked, approved, performed at most once, and recorded.
 
-    Every command takes --journal and --json. To see it work, run: remit demo
+    Every command takes --journal, --deployment and --json. To see it work, run: remit demo
     """

@@ -17,4 +17,4 @@ async def command(cli: Invocation, approval_id: str, by: str, reason: str) -> Re
     """
     async with cli.runtime() as runtime:
         approval = await runtime.approve(approval_id, by=by, reason=reason)
-        return stops.decided(cli, approval, await runtime.show(approval.run_id))
+        return stops.decided(cli, approval, await stops.outermost(runtime, approval.run_id))

@@ -11,13 +11,12 @@ from msgspec import Struct
 from remit import Agent, Limits, Report, UsageError
 from remit.hosts.cli import following, options, stops
 from remit.hosts.cli.invocation import Invocation, subcommand
-from remit.hosts.cli.reply import Reply
+from remit.hosts.cli.reply import Reply, shell_line
 from remit.hosts.cli.settings import Settings
 from remit.journals import MEMORY
 from remit.kits import software_change as kit
-from remit.kits.software_change import toolchains
 from remit.ports import Effort, Provider
-from remit.sandboxes import CommandLimits, Unconfined
+from remit.sandboxes import CommandLimits, Unconfined, toolchains
 
 TEST_SECONDS = 600
 
@@ -116,7 +115,10 @@ async def command(
         raise UsageError("A change waits for approval, so its journal cannot be in memory.")
     own = {name: flags.pop(name) for name in Arguments.__struct_fields__ if name in flags}
     arguments = Arguments(workspace=str(Path(workspace).absolute()), **own)
-    settings, provider = Settings("change", msgspec.to_builtins(arguments)).changed(**flags)
+    settings, provider = Settings(
+        "change", msgspec.to_builtins(arguments), deployment=cli.deployment
+    ).changed(**flags)
+    await _note_unseen(cli, arguments)
     inputs = {"kind": kind, "risk": risk}
     run = await following.start(
         cli, settings, provider, intent, case=new_case(), principal=by, inputs=inputs
@@ -154,6 +156,20 @@ async def build(settings: Settings, provider: Provider, case: str) -> Agent[str]
 async def diff(settings: Settings, run: Report) -> str:
     """Return what a reviewer reads."""
     return await kit.diff(settings.arguments["workspace"], run.revisions)
+
+
+async def _note_unseen(cli: Invocation, given: Arguments) -> None:
+    granted = [Path(given.workspace, path).resolve() for path in given.readable]
+    unseen = [
+        name
+        for name in await kit.ignored_code(given.workspace)
+        if not any(map(Path(given.workspace, name).resolve().is_relative_to, granted))
+    ]
+    if unseen:
+        more = f" and {len(unseen) - 1} more like it" if unseen[1:] else ""
+        grant = shell_line(["--readable", os.path.commonpath(unseen) or unseen[0]])
+        note = f"The tests cannot see the ignored file {unseen[0]}{more}. To allow it: {grant}"
+        cli.note(note)
 
 
 def _variable(given: str) -> tuple[str, str]:

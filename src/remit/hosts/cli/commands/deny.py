@@ -15,4 +15,4 @@ async def command(cli: Invocation, approval_id: str, by: str, reason: str) -> Re
     """When the run is resumed, the agent can try something else. To end it, use `remit cancel`."""
     async with cli.runtime() as runtime:
         approval = await runtime.deny(approval_id, by=by, reason=reason)
-        return stops.decided(cli, approval, await runtime.show(approval.run_id))
+        return stops.decided(cli, approval, await stops.outermost(runtime, approval.run_id))

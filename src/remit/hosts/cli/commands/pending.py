@@ -15,9 +15,10 @@ async def command(cli: Invocation, run_id: str | None) -> Reply:
     only that run's are shown.
     """
     async with cli.runtime() as runtime:
+        pending = await runtime.pending()
         if run_id is not None:
-            await runtime.show(run_id)  # A mistyped id is an error, not an empty list.
-        pending = [one for one in await runtime.pending() if run_id in (None, one.run_id)]
+            wanted = {one.id for one in (await runtime.show(run_id)).pending}
+            pending = [one for one in pending if one.id in wanted]
     lines: list[Line] = []
     steps: list[Step] = []
     for approval in pending:

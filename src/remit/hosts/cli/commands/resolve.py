@@ -41,7 +41,7 @@ async def command(
         effect = await runtime.resolve(
             effect_id, performed=performed, by=by, reason=reason, result=returned
         )
-    held = [run for run in runs if run.in_doubt and run.in_doubt.id == effect_id]
+    held = [run for run in runs if run.in_doubt and run.in_doubt.id == effect_id and not run.parent]
     what = f"{effect.action} {views.exact(effect.arguments)}"
     lines: list[Line] = [[f"Recorded that {what} {'happened' if performed else 'did not happen'}."]]
     lines += [line for run in held for line in stops.elsewhere(run)]

@@ -15,10 +15,11 @@ from remit.hosts.cli.reply import Reply
 @options.settings
 async def command(cli: Invocation, run_id: str, **flags: Any) -> Reply:
     """It is always safe: a run that completed gives its answer again, and one that still waits is
-    left as it is. The run's settings are stored, and an option here replaces one of them.
+    left as it is. The run's settings are stored, and an option here replaces one of them
+    from then on. A child goes on with its parent.
     """
     async with cli.runtime() as runtime:
-        run = await runtime.show(run_id)
+        run = await stops.outermost(runtime, run_id)
     if run.status is not Status.COMPLETED:
         run = await following.resume(cli, run, flags)
     return stops.ending(cli, run)

@@ -41,7 +41,7 @@ async def command(
     if (approve and reject) or ((reason or revision) and not (approve or reject)):
         raise UsageError("Give one verdict: --approve or --reject.")
     async with cli.runtime() as runtime:
-        run = await runtime.show(run_id)
+        run = await stops.outermost(runtime, run_id)
         kind = kind or next(iter(run.awaits), "review")
         if not (approve or reject):
             return await _read(cli, run, kind, by)

@@ -36,10 +36,16 @@ def _lines(run: Report, full: bool) -> Iterator[Line]:
             yield views.field("model", f"{settings.model.name} at {settings.model.base_url}")
         if workspace := settings.arguments.get("workspace"):
             yield views.field("workspace", workspace)
+    if run.parent:
+        yield views.field("parent", run.parent)
     yield views.field("usage", views.usage(run))
     yield []
     for request in run.requests:
         yield from views.request(request, whole=full)
+        if child := run.children.get(request.number):
+            yield views.field(
+                "child", f"{child.run_id} ({child.agent}) ", views.status(child.status)
+            )
     if run.requests:
         yield []
     yield from stops.awaited(run)

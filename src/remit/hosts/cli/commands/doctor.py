@@ -1,0 +1,152 @@
+"""`remit doctor`."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import click
+
+from remit import RemitError, UsageError
+from remit.core.errors import missing_extra
+from remit.documents import Deployment, Document
+from remit.engine.definition import Definition
+from remit.hosts.cli.channel import Line
+from remit.hosts.cli.commands import run
+from remit.hosts.cli.invocation import Invocation, subcommand
+from remit.hosts.cli.location import load_deployment
+from remit.hosts.cli.reply import MISUSED, OK, Reply
+from remit.providers import vendors
+from remit.providers.endpoint import variable
+from remit.sandboxes import Command
+from remit.tools import Shell
+
+_COLOURS = {"ok": "green", "note": "yellow", "fault": "red"}
+
+
+class Check(NamedTuple):
+    subject: str
+    status: Literal["ok", "note", "fault"]
+    detail: str
+
+
+class _Checks(list[Check]):
+    @contextmanager
+    def of(self, subject: str, detail: str = "", *, needed: bool = True) -> Iterator[None]:
+        """Record that the block worked, or the error that it raised, which names its fix."""
+        try:
+            yield
+            if detail:
+                self.append(Check(subject, "ok", detail))
+        except (RemitError, OSError) as error:
+            self.append(Check(subject, "fault" if needed else "note", str(error)))
+
+
+@subcommand
+@click.argument("file", metavar="[AGENT]", required=False)
+async def command(cli: Invocation, file: str | None) -> Reply:
+    """With AGENT, it also checks that document and its models. No model is called, no MCP server
+    is started, and no secret is shown. It exits with 2 if something must be fixed.
+    """
+    checks, deployment, agent = _Checks(), load_deployment(cli.deployment), None
+    for part, credential in deployment.credentials():
+        with checks.of("credential", ".".join(map(str, part.keys))):
+            deployment.secret(credential)
+    if file:
+        with checks.of("agent", file):
+            agent = run.load(Document.read(file), deployment).definition
+    elif not deployment.file.models:
+        checks.append(_vendors())
+    for member in _family(agent) if agent else ():
+        _models(checks, member, deployment)
+    _programs(checks, deployment)
+    needed = agent is not None and any(isinstance(one, Shell) for one in agent.ports.values())
+    with checks.of("sandbox", needed=needed or not file):
+        checks.append(await _sandbox(deployment))
+    with checks.of("journal"):
+        checks.append(await _journal(cli))
+
+    answer: list[Line] = []
+    for check in (unique := list(dict.fromkeys(checks))):
+        first, *rest = check.detail.split("\n")
+        answer.append([(f"{check.status:6}", _COLOURS[check.status]), f"{check.subject:11}{first}"])
+        answer += [[f"{'':17}{line}"] for line in rest]
+    code = MISUSED if any(check.status == "fault" for check in checks) else OK
+    return Reply({"checks": [check._asdict() for check in unique]}, answer, exit_code=code)
+
+
+def _vendors() -> Check:
+    known = [one for one in vars(vendors).values() if isinstance(one, vendors.Vendor)]
+    if keys := [one.key_variable for one in known if variable(one.key_variable)]:
+        return Check("credential", "ok", ", ".join(keys))
+    advice = "Set one, such as ANTHROPIC_API_KEY or OPENAI_API_KEY, unless your model is local."
+    return Check("credential", "note", f"No vendor's key is set. {advice}")
+
+
+def _family(agent: Definition) -> list[Definition]:
+    return [agent, *(one for child in agent.children.values() for one in _family(child.agent))]
+
+
+def _models(checks: _Checks, agent: Definition, deployment: Deployment) -> None:
+    for provider in agent.providers:
+        with checks.of("model", repr(provider).strip("<>")):
+            if provider.model == "MODEL":
+                raise UsageError("MODEL is a placeholder. Put a model's name in its place.")
+            try:
+                provider.check(agent.reasoning)  # type: ignore[attr-defined]
+            except UsageError as error:
+                fix = str(error).replace("pass api_key=", "give api_key in a deployment file")
+                raise UsageError(fix) from None
+        if agent.limits.cost_usd is not None:
+            with checks.of("rates", needed=bool(deployment.file.rates)):
+                if not ((rates := deployment.rates()) and rates.price(provider.model)):
+                    raise UsageError(
+                        f"cost_usd needs a price for {provider.model}. Add it to a rate card, "
+                        "named by --rates or by rates in the deployment file."
+                    )
+
+
+def _programs(checks: _Checks, deployment: Deployment) -> None:
+    from importlib.util import find_spec
+
+    for name, server in deployment.file.mcp.items():
+        with checks.of("mcp", name):
+            if find_spec("mcp") is None:
+                raise missing_extra("mcp", f'The MCP server "{name}"')
+            for program in (server.command or [])[:1]:
+                folder = deployment.locate(server.cwd or ".")
+                if not shutil.which(folder / program if "/" in program else program):
+                    raise UsageError(f'"{name}" starts {program}, which is not found. Install it.')
+    if trace := deployment.file.telemetry.trace:
+        with checks.of("trace", str(path := deployment.locate(trace))):
+            _writable(path, path.parent)
+
+
+async def _sandbox(deployment: Deployment) -> Check:
+    result = await deployment.sandbox().run(Command(argv=("true",), cwd=Path("/")))
+    if result.exit_code != 0:
+        raise UsageError(f'"true" failed in the sandbox: {result.stderr.text()}')
+    if (applied := result.applied).confinement == "none":
+        advice = 'To confine them, remove confinement = "none" from the deployment file.'
+        return Check("sandbox", "note", f"Commands have all your access. {advice}")
+    return Check("sandbox", "ok", f"{applied.confinement}, memory limited by {applied.memory}")
+
+
+async def _journal(cli: Invocation) -> Check:
+    name = cli.location.name
+    if (path := Path(name)).is_absolute():
+        _writable(path, next(folder for folder in path.parents if folder.exists()))
+        if not path.exists():
+            return Check("journal", "ok", f"{name} (the first run creates it)")
+    async with cli.journal(create=True) as journal:
+        await journal.runs(limit=1)
+    return Check("journal", "ok", name)
+
+
+def _writable(path: Path, folder: Path) -> None:
+    if not (folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)):
+        raise UsageError(f"{folder} is not a folder that you can write. Choose another place.")
+    if path.exists() and not os.access(path, os.R_OK | os.W_OK):
+        raise UsageError(f"{path} cannot be written. Change its owner or mode.")

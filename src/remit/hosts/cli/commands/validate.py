@@ -1,0 +1,64 @@
+"""`remit validate`."""
+
+from pathlib import Path
+
+import click
+
+from remit import RateCard, UsageError
+from remit.documents import Deployment, Document, DocumentError, load_rulebook, load_workflow
+from remit.documents.agents import Unregistered
+from remit.documents.reader import Fault
+from remit.hosts.cli.channel import Line
+from remit.hosts.cli.commands import run
+from remit.hosts.cli.invocation import Invocation, subcommand
+from remit.hosts.cli.location import load_deployment
+from remit.hosts.cli.reply import MISUSED, Reply
+
+
+@subcommand
+@click.argument("files", metavar="FILE...", nargs=-1, required=True)
+async def command(cli: Invocation, files: tuple[str, ...]) -> Reply:
+    """A file is an agent, a rulebook, a workflow, a rate card or a .toml deployment. An agent is
+    checked against --deployment. No credential is read, and nothing is started or sent.
+    """
+    deployment = load_deployment(cli.deployment).dry()
+    faults: list[Fault] = []
+    valid: dict[str, str] = {}
+    for file in files:
+        try:
+            valid[file] = _check(file, deployment)
+        except DocumentError as error:
+            faults += error.faults
+    answer: list[Line] = [[f"{file}: ", ("valid", "green"), f" {it}"] for file, it in valid.items()]
+    data = {"valid": list(valid), "faults": [fault._asdict() for fault in faults]}
+    if not faults:
+        return Reply(data, answer)
+    message = str(DocumentError(faults))
+    error_data = Reply.failure(MISUSED, "usage", message).data
+    remarks = [[line] for line in message.split("\n")]
+    return Reply({**data, **error_data}, answer, remarks, (), MISUSED)
+
+
+def _check(file: str, deployment: Deployment) -> str:
+    """Return what the file is."""
+    if Path(file).suffix.lower() == ".toml":
+        Deployment.load(file)
+        return "deployment"
+    document = Document.read(file)
+    stated = str(document.at("format").data)
+    if stated.startswith("remit.rulebook"):
+        load_rulebook(file)
+        return "rulebook"
+    if stated.startswith("remit.workflow"):
+        load_workflow(file)
+        return "workflow"
+    if stated == "None" and any(document.at(key).data for key in ("as_of", "source")):
+        try:
+            RateCard.load(file)
+        except UsageError as error:
+            document.fault(str(error).removeprefix(file).lstrip(":, "))
+        document.settle()
+        return "rate card"
+    agent = run.load(document, deployment).definition
+    names = [one.name for one in agent.toolsets if isinstance(one, Unregistered)]
+    return "agent" + f", if its host registers {', '.join(names)}" * bool(names)
