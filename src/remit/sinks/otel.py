@@ -43,8 +43,7 @@ class OpenTelemetry:
                 span = self._start(stack, kind, name, parent)
             yield span
         except Exception as error:
-            if kind != "model":  # That one has been told, and knows an error from a halt.
-                span.set(error=error)
+            span.set(error=error)
             raise
         finally:
             with _harmless():
@@ -63,7 +62,9 @@ class OpenTelemetry:
         within = trace.set_span_in_context(recorded, around)
         within = context.set_value(_INHERITED, inherited, within)
         stack.callback(context.detach, context.attach(within))
-        return _Span(recorded, within, inherited, self._content)
+        span = _Span(recorded, within, inherited, self._content)
+        stack.callback(span.judge)
+        return span
 
 
 class _Span:
@@ -76,21 +77,26 @@ class _Span:
     ) -> None:
         self.context = context
         self._recorded, self._inherited, self._content = recorded, inherited, content
+        self._facts: dict[str, Any] = {}
 
     def set(self, **facts: Any) -> None:
-        from opentelemetry.trace import StatusCode
-
+        self._facts |= facts
         with _harmless():
             if not self._recorded.is_recording():
                 return
             found = _known(conventions.attributes_of(facts))
             self._inherited.update({k: found[k] for k in conventions.INHERITED if k in found})
             self._recorded.set_attributes(found)
-            if failure := conventions.failure_of(facts):
-                self._recorded.set_attribute("error.type", failure[0])
-                self._recorded.set_status(StatusCode.ERROR, failure[1] if self._content else None)
             if self._content:
                 self._recorded.set_attributes(_known(conventions.content_of(facts)))
+
+    def judge(self) -> None:
+        """A status cannot be taken back, so it waits until every fact is in."""
+        from opentelemetry.trace import StatusCode
+
+        if failure := conventions.failure_of(self._facts):
+            self._recorded.set_attribute("error.type", failure[0])
+            self._recorded.set_status(StatusCode.ERROR, failure[1] if self._content else None)
 
 
 def _context_of(parent: object) -> "Context":
