@@ -1,0 +1,77 @@
+"""Handing runs to workers."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, Unpack
+
+from temporalio.client import Client, WorkflowFailureError, WorkflowHandle
+from temporalio.common import WorkflowIDConflictPolicy
+from temporalio.service import RPCError, RPCStatusCode
+
+from remit import Agent, RemitError, Report, Runtime, UsageError
+from remit.hosts.temporal.workflow import HEARTBEAT_TIMEOUT, QUEUE, RunWorkflow, workflow_id
+from remit.options import RunOptions
+
+
+class Scheduler:
+    """Submits runs to the workers of one task queue. They must have the runtime's journal."""
+
+    def __init__(self, runtime: Runtime, client: Client, *, queue: str = QUEUE) -> None:
+        self._runtime, self._client, self._queue = runtime, client, queue
+
+    async def submit(self, agent: Agent[Any], task: str, **options: Unpack[RunOptions]) -> str:
+        """Record a run and schedule it. Returns its id. With `run_id=`, it is safe to repeat."""
+        run_id = await self._runtime.enqueue(agent, task, **options)
+        await self._start(run_id)
+        return run_id
+
+    async def schedule(self, run_id: str) -> None:
+        """Give the workers a run that is in the journal already, such as one that failed."""
+        if parent := (await self._runtime.show(run_id)).parent:
+            raise UsageError(f'The run "{run_id}" is a child of {parent}. Schedule its root.')
+        await self._start(run_id)
+
+    async def wait(self, run_id: str) -> Report:
+        """Return a run once its workflow has ended, through any waits for people."""
+        with unless_absent(), suppress(WorkflowFailureError):
+            await self._handle(run_id).result()
+        return await self._runtime.show(run_id)
+
+    async def cancel(self, run_id: str) -> Report:
+        """Cancel a run, wherever it is, and return it once it has settled."""
+        with unless_absent():
+            await self._handle(run_id).cancel()
+        try:
+            return await self._runtime.cancel(run_id)
+        except UsageError:  # It is live on a worker, which the workflow will reach.
+            await self.wait(run_id)
+            return await self._runtime.cancel(run_id)
+
+    async def _start(self, run_id: str) -> None:
+        try:
+            await self._client.start_workflow(
+                RunWorkflow.run,
+                run_id,
+                id=workflow_id(self._queue, run_id),
+                task_queue=self._queue,
+                id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
+                task_timeout=HEARTBEAT_TIMEOUT,
+            )
+        except RPCError as error:
+            raise RemitError(
+                f'The run "{run_id}" is in the journal, but Temporal may not have it: {error}. '
+                "Schedule or cancel it by that id."
+            ) from error
+
+    def _handle(self, run_id: str) -> WorkflowHandle[Any, Any]:
+        return self._client.get_workflow_handle(workflow_id(self._queue, run_id))
+
+
+@contextmanager
+def unless_absent() -> Iterator[None]:
+    """Pass over a workflow that has ended or never was."""
+    try:
+        yield
+    except RPCError as error:
+        if error.status is not RPCStatusCode.NOT_FOUND:
+            raise

@@ -1,0 +1,40 @@
+"""A private Temporal server, and workers as processes."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from temporalio.testing import WorkflowEnvironment
+
+from tests.services import require
+
+ROOT = Path(__file__).parents[2]
+
+
+@asynccontextmanager
+async def temporal_server():
+    """Yield the address of a server on 127.0.0.1."""
+    places = os.pathsep.join([os.environ.get("PATH", ""), str(ROOT / ".tools/bin")])
+    require(program := shutil.which("temporal", path=places), "Temporal's CLI is not installed")
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    async with await WorkflowEnvironment.start_local(
+        dev_server_existing_path=program, port=port, dev_server_log_level="never"
+    ):
+        yield f"127.0.0.1:{port}"
+
+
+def environment(address, journal):
+    """Return variables that name this server and journal, and none of the developer's."""
+    kept = {name: value for name, value in os.environ.items() if not name.startswith("TEMPORAL_")}
+    named = {"TEMPORAL_ADDRESS": address, "TEMPORAL_CONFIG_FILE": os.devnull}
+    return kept | named | {"REMIT_JOURNAL": str(journal)}
+
+
+def start_worker(address, journal, *words, **options):
+    command = [sys.executable, "-m", "remit", "worker", *words]
+    return subprocess.Popen(command, cwd=ROOT, env=environment(address, journal), **options)

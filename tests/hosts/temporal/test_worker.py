@@ -1,0 +1,199 @@
+import asyncio
+from datetime import timedelta
+
+import pytest
+
+from remit import Agent, Context, Rule, Rulebook, Runtime, UsageError, tool
+from remit.hosts.temporal import Worker
+from remit.ports import Performed, ProviderError
+from remit.rules import Kind, fresh
+from remit.testing import ScriptedProvider, call
+from tests.shop import Gate, Shop, explode
+
+
+@pytest.fixture
+def shop():
+    return Shop()
+
+
+async def test_a_run_gets_the_workers_deps_and_is_submitted_once(site):
+    @tool
+    def count(ctx: Context[list]) -> None:
+        """Count."""
+        ctx.deps.append(ctx.case_id)
+
+    agent, seen = Agent("a", model=ScriptedProvider([call("count"), "Done."]), tools=[count]), []
+    job = {"case": "c", "run_id": "r"}
+    await asyncio.gather(*(site.scheduler.submit(agent, "Go.", **job) for _ in range(3)))
+    async with site.worker(agent, deps=seen):
+        assert (await site.scheduler.wait("r")).text == "Done."
+        await site.scheduler.submit(agent, "Go.", **job)
+        assert (await site.scheduler.wait("r")).text == "Done."
+    assert seen == ["c"]
+
+
+@pytest.mark.parametrize(("verdict", "paid"), [("approve", [500]), ("deny", [])])
+async def test_a_plain_decision_wakes_the_run(site, shop, verdict, paid):
+    async with site.worker(agent := shop.agent()):
+        run = await site.asleep(await site.scheduler.submit(agent, "Go.", case="c"))
+        await getattr(site.runtime, verdict)(run.pending[0].id, by="finance")
+        assert (await site.scheduler.wait(run.run_id)).status == "completed"
+    assert shop.paid == paid
+
+
+async def test_an_approval_that_no_worker_was_there_to_signal_still_wakes_it(site, shop):
+    async with site.worker(agent := shop.agent()):
+        run = await site.asleep(await site.scheduler.submit(agent, "Go.", case="c"))
+    await site.runtime.approve(run.pending[0].id, by="finance")
+    async with site.worker(agent):
+        assert (await site.scheduler.wait(run.run_id)).status == "completed"
+
+
+async def test_an_approval_given_before_the_run_has_stopped_is_not_missed(site, shop):
+    asked = []
+
+    async def revisions(ctx):
+        if asked:  # The run is drawing its last frontier.
+            await site.runtime.approve(asked.pop(), by="finance")
+        return {}
+
+    def sink(event):
+        asked.extend([event.approval.id] if hasattr(event, "approval") else [])
+
+    rules = Rulebook({"refund": Rule(needs="refund"), "note": Rule()})
+    async with site.worker(agent := shop.free_agent(rules=rules, revisions=revisions), sink=sink):
+        run = await site.scheduler.wait(await site.scheduler.submit(agent, "Go."))
+    assert (run.status, shop.paid) == ("completed", [500])
+
+
+async def test_evidence_wakes_the_run(site, shop):
+    rules = Rulebook(
+        {"refund": Rule(when=fresh("review")), "note": Rule()}, evidence={"review": Kind()}
+    )
+    async with site.worker(agent := shop.free_agent(rules=rules)):
+        run = await site.asleep(await site.scheduler.submit(agent, "Go.", case="c"))
+        await site.runtime.submit("c", "review", True, by="reviewer")
+        assert (await site.scheduler.wait(run.run_id)).status == "completed"
+
+
+async def test_a_reconciler_is_asked_again_later(site, shop):
+    answers, shop.after_paying = [None, Performed("paid")], explode
+    shop.refund.reconciler(lambda: answers.pop(0))
+    async with site.worker(agent := shop.free_agent()):
+        run = await site.scheduler.wait(await site.scheduler.submit(agent, "Go."))
+    assert (run.status, shop.paid) == ("completed", [500])
+
+
+async def test_an_approval_that_expires_is_asked_for_again(site, shop):
+    async with site.worker(agent := shop.agent(approval_lasts=timedelta(seconds=1))):
+        run_id = await site.scheduler.submit(agent, "Go.", case="c")
+        run = await site.until(
+            run_id, lambda run: run.pending and "expired" in run.pending[0].reason
+        )
+    assert (run.effects[-1].action, shop.paid) == ("lookup", [])
+
+
+async def test_the_history_holds_no_content(site, caplog):
+    @tool
+    def send(text: str) -> str:
+        """Send."""
+        if text == "SECRET second":
+            raise OSError("SECRET error")
+        return "SECRET result"
+
+    script = [call("send", text="SECRET first"), call("send", text="SECRET second"), "SECRET end"]
+    rules = Rulebook({"send": Rule(needs="SECRET.send")})
+    agent = Agent("SECRET", model=ScriptedProvider(script), tools=[send], rules=rules)
+    run_id = await site.scheduler.submit(agent, "SECRET task", case="SECRET", principal="SECRET")
+    async with site.worker(Agent("other", model=ScriptedProvider("No."))):
+        failing = await site.attempt(run_id, 2)
+    assert 'no agent "SECRET"' in caplog.text
+    async with site.worker(agent):
+        for _ in range(2):
+            run = await site.until(run_id, lambda run: run.pending)
+            await site.runtime.approve(run.pending[0].id, by="a SECRET", reason="SECRET")
+        run = await site.until(run_id, lambda run: run.in_doubt)
+        await site.runtime.resolve(run.in_doubt.id, performed=True, by="SECRET", result="SECRET")
+        assert (await site.scheduler.wait(run_id)).text == "SECRET end"
+    events = (await site.handle(run_id).fetch_history()).events
+    stored = b"".join(one.SerializeToString() for one in [failing, *events])
+    assert run_id.encode() in stored
+    assert b"worker's log" in stored
+    assert b"SECRET" not in stored
+
+
+@pytest.mark.parametrize("through", ["scheduler", "runtime", "temporal"])
+async def test_cancelling_a_run_that_waits_ends_its_workflow(site, shop, through):
+    async with site.worker(agent := shop.agent()):
+        run = await site.asleep(run_id := await site.scheduler.submit(agent, "Go.", case="c"))
+        if through == "temporal":
+            await site.handle(run_id).cancel()
+        else:
+            await getattr(site, through).cancel(run_id)
+        assert await site.handle(run_id).result() == "cancelled"
+        await site.scheduler.schedule(run_id)
+        assert (await site.scheduler.wait(run_id)).status == "cancelled"
+    with pytest.raises(UsageError, match="void"):
+        await site.runtime.approve(run.pending[0].id, by="finance")
+
+
+async def test_cancelling_reaches_a_live_run(site, shop):
+    shop.after_paying = gate = Gate()
+    async with site.worker(agent := shop.free_agent()):
+        run_id = await site.scheduler.submit(agent, "Go.")
+        await gate.reached.wait()
+        run = await site.scheduler.cancel(run_id)
+    assert (run.status, run.in_doubt.action) == ("in_doubt", "refund")
+
+
+async def test_a_run_that_is_cancelled_before_any_worker_has_it_never_starts(site, shop):
+    run_id = await site.scheduler.submit(agent := shop.free_agent(), "Go.")
+    await site.scheduler.cancel(run_id)
+    async with site.worker(agent):
+        assert ((await site.scheduler.wait(run_id)).status, shop.paid) == ("cancelled", [])
+
+
+async def test_a_shutdown_waits_for_a_live_run_and_cancels_nothing(site, shop):
+    shop.after_paying = gate = Gate()
+    async with site.worker(agent := shop.free_agent()) as working:
+        run_id = await site.scheduler.submit(agent, "Go.")
+        await gate.reached.wait()
+        for _ in range(2):
+            working.cancel()
+            await asyncio.sleep(0.3)
+        assert not working.done()
+        gate.opened.set()
+    assert (await site.runtime.show(run_id)).status == "completed"
+
+
+async def test_an_attempt_that_temporal_gives_up_on_does_not_cancel_the_run(site, shop):
+    shop.after_paying = gate = Gate()
+    async with site.worker(agent := shop.free_agent()):
+        run_id = await site.scheduler.submit(agent, "Go.")
+        await gate.reached.wait()
+        ids = {"workflow_id": site.handle(run_id).id, "run_id": None, "activity_id": "1"}
+        await site.client.get_async_activity_handle(**ids).fail(TimeoutError())
+        await site.attempt(run_id, 4)
+        gate.opened.set()
+        assert ((await site.scheduler.wait(run_id)).status, shop.paid) == ("completed", [500])
+
+
+async def test_a_failed_run_ends_its_workflow_and_can_be_scheduled_again(site):
+    broken = Agent("a", model=ScriptedProvider([ProviderError("No.", billed=False)]))
+    async with site.worker(broken):
+        run = await site.scheduler.wait(await site.scheduler.submit(broken, "Go."))
+    assert run.status == "failed"
+    async with site.worker(Agent("a", model=ScriptedProvider("Yes."))):
+        await site.scheduler.schedule(run.run_id)
+        assert (await site.scheduler.wait(run.run_id)).text == "Yes."
+
+
+async def test_misuse_is_refused(site, shop):
+    for agents, message in [([], "at least one"), ([shop.agent(), shop.agent()], "Two agents")]:
+        with pytest.raises(UsageError, match=message):
+            Worker(Runtime(site.journal), site.client, agents)
+    for method in (site.scheduler.schedule, site.scheduler.wait, site.scheduler.cancel):
+        with pytest.raises(UsageError, match='no run "absent"'):
+            await method("absent")
+    with pytest.raises(UsageError, match="deps= is not stored"):
+        await site.scheduler.submit(shop.free_agent(), "Go.", deps=1)
