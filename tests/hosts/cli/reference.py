@@ -18,9 +18,8 @@ def page():
         formatter = context.make_formatter()
         command.format_usage(context, formatter)
         command.format_help_text(context, formatter)
-        own = [
-            one for one in command.params if one.name not in ("journal", "deployment", "as_json")
-        ]
+        options = (one for one in command.params if isinstance(one, click.Option))
+        own = [one for one in options if one.name not in ("journal", "deployment", "as_json")]
         if rows := [*filter(None, (one.get_help_record(context) for one in own))]:
             with formatter.section("Options"):
                 formatter.write_dl(rows)
