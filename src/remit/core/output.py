@@ -13,7 +13,12 @@ class Output:
     """The schema goes in the instructions and the check is ours, so every provider can serve it."""
 
     def __init__(self, annotation: Any) -> None:
-        self.shape = None if annotation is str else Shape(annotation, "output")
+        """Take a type, or an object that has a `Shape`'s `schema` and `parse`."""
+        self.shape: Shape | None = None
+        if {"schema", "parse"} <= set(dir(type(annotation))):
+            self.shape = annotation
+        elif annotation is not str:
+            self.shape = Shape(annotation, "output")
 
     @property
     def instructions(self) -> str:

@@ -50,6 +50,12 @@ def parse(text: str) -> Any:
     return value
 
 
+def without_comments(text: str) -> str:
+    """Blank the `//` and `/* */` comments that editors allow in a JSON file. Nothing else moves."""
+    pattern = r'("(?:[^"\\\n]|\\.)*+"?)|//.*|/\*(?s:.*?)(?:\*/|\Z)'
+    return re.sub(pattern, lambda match: match[1] or re.sub(".", " ", match[0]), text)
+
+
 def check_depth(value: Any) -> None:
     """Raise `ValueError` if plain data is nested past the limit."""
     level = [value] if type(value) in _CONTAINERS else []

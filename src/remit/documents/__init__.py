@@ -1,5 +1,17 @@
 """Agents, rulebooks, workflows and deployments as data. Loading runs no code."""
 
+from remit.documents.agents import load_agent
+from remit.documents.deployments import Deployment
+from remit.documents.reader import Document, DocumentError
 from remit.documents.rulebooks import dump_rulebook, load_rulebook
+from remit.documents.workflows import load_workflow
 
-__all__ = ["dump_rulebook", "load_rulebook"]
+__all__ = [
+    "Deployment",
+    "Document",
+    "DocumentError",
+    "dump_rulebook",
+    "load_agent",
+    "load_rulebook",
+    "load_workflow",
+]

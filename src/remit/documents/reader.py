@@ -18,6 +18,7 @@ import msgspec
 from remit.core import values
 from remit.core.errors import UsageError
 from remit.documents.checking import Keys, misfits, quoted
+from remit.documents.secrets import ADVICE, literal_secrets
 from remit.documents.syntax import Lines, Malformed, Parsed, parse_json, parse_yaml
 
 MAX_BYTES = 2**20
@@ -153,10 +154,26 @@ class Document:
             self.at(*keys[len(self.keys) :]).fault(message)
         return None if found else msgspec.convert(self.data, shape)
 
+    def is_a(self, format: str) -> bool:
+        """Say whether this states that it has a format, and note a fault if not."""
+        if (stated := self.at("format").data) != format:
+            wrong = f", not {quoted(stated)}" if isinstance(stated, str) else ""
+            self.at("format").fault(f'"format" must be "{format}"{wrong}')
+        return bool(stated == format)
+
     def settle(self) -> None:
-        """Raise `DocumentError` if any fault has been noted."""
-        if self.faults:
-            raise DocumentError(self.faults)
+        """Raise `DocumentError` if any fault has been noted, or this holds a literal secret."""
+        faults = self.faults
+        for keys, secret in literal_secrets(self.data):
+            place = self.at(*keys)._where()
+            faults = [
+                fault._replace(message=fault.message.replace(secret, "..."))
+                for fault in faults
+                if fault[:2] != place
+            ]
+            faults.append(Fault(*place, ADVICE))
+        if faults:
+            raise DocumentError(faults)
 
 
 def _place(file: str, line: int | None) -> str:

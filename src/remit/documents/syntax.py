@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from remit.core.values import MAX_DEPTH
+from remit.core.values import MAX_DEPTH, without_comments
 
 MAX_VALUES = 100_000
 """Counted with every alias expanded, as is `MAX_CHARS`."""
@@ -164,12 +164,23 @@ _WORDS = {
 _NUMBER = re.compile(
     r"0o[0-7]+|0x[0-9a-fA-F]+|[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?"
 ).fullmatch
+_NOT_INDENT = re.compile(r"(?m)^[ \t]*+(?:#.*)?$|\S.*")
 
 
 def _yaml_events(text: str) -> Iterator[_Event]:
-    from ruamel.yaml import YAML, events
+    from ruamel.yaml import YAML, events, reader
 
-    for event in YAML(typ="safe", pure=True).parse(text):
+    # YAML allows a tab wherever it does not indent, and this parser mostly does not. It decides by
+    # `peek`, and takes its text by another way, so a tab within a value is kept.
+    spaced = _NOT_INDENT.sub(lambda match: match[0].replace("\t", " "), text) + "\0"
+
+    class Reader(reader.Reader):
+        def peek(self, index: int = 0) -> str:
+            return spaced[self.pointer + index]
+
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Reader = Reader
+    for event in yaml.parse(text):
         line = event.start_mark.line + 1
         if isinstance(event, events.AliasEvent):
             yield _Event("alias", line, event.anchor)
@@ -205,7 +216,7 @@ def parse_yaml(text: str) -> Parsed:
         # The parser quotes what it found, which may be part of a secret.
         problem = re.sub(r"""(?<=[ (])(['"])(?!<[a-z ]+>')[^'"]{3,}\1""", "...", error.problem)
         if "\\t" in problem:
-            problem = "a tab cannot indent or separate; use spaces"
+            problem = "a tab cannot indent; use spaces"
         elif "mapping values" in problem:
             problem += '; check the indentation, or quote text that holds ": "'
         raise Malformed(
@@ -216,7 +227,6 @@ def parse_yaml(text: str) -> Parsed:
 
 
 _STRING = r'"(?:[^"\\\n]|\\.)*+"?'
-_COMMENT = re.compile(rf"({_STRING})|//.*|/\*(?s:.*?)(?:\*/|\Z)")
 _TOKEN = re.compile(rf'{_STRING}|[\[\]{{}}\n]|[^\s\[\]{{}},:"]+')
 
 
@@ -238,7 +248,7 @@ def _json_events(text: str) -> Iterator[_Event]:
 
 def parse_json(text: str) -> Parsed:
     """Read JSON, which may hold the comments that editors allow in it. Raises `Malformed`."""
-    text = _COMMENT.sub(lambda match: match[1] or re.sub(".", " ", match[0]), text)
+    text = without_comments(text)
     try:
         json.loads(text, parse_int=str)
     except json.JSONDecodeError as error:

@@ -3,13 +3,14 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from remit.core.errors import UsageError, describe, missing_extra
 
 if TYPE_CHECKING:
     from opentelemetry.sdk.trace import TracerProvider
 
+    from remit.documents import Deployment
     from remit.ports import Tracer
 
 SHUTDOWN_SECONDS = 2
@@ -17,16 +18,22 @@ _CAPTURING = ("true", "span_only", "span_and_event")
 
 
 @contextmanager
-def exporting(warn: Callable[[str], object]) -> Iterator["Tracer | None"]:
+def exporting(
+    warn: Callable[[str], object], deployment: "Deployment | None" = None
+) -> Iterator["Tracer | None"]:
     """Give a tracer, or `None` if no export is asked for. Leaving blocks for at most 2 s.
 
     These variables are often set for a whole machine, so whatever is wrong with them, or with the
-    collector, is only told to `warn`.
+    collector, is only told to `warn`. A deployment's collector takes their place.
     """
+    collector: dict[str, Any] = {}
+    content = bool(deployment and deployment.file.telemetry.content)
+    if deployment and (otlp := deployment.file.telemetry.otlp):
+        collector = {"endpoint": otlp.url, "headers": deployment.values(otlp.headers)}
     with ExitStack() as stack:
         tracer = None
         try:
-            tracer = _start(stack, warn) if _wanted() else None
+            tracer = _start(stack, warn, collector, content) if collector or _wanted() else None
         except Exception as error:
             warn(f"Spans are not exported: {describe(error)}")
         yield tracer
@@ -45,8 +52,11 @@ def _wanted() -> bool:
     return bool(_variable("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT"))
 
 
-def _start(stack: ExitStack, warn: Callable[[str], object]) -> "Tracer":
-    if _variable("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", "OTEL_EXPORTER_OTLP_PROTOCOL") == "grpc":
+def _start(
+    stack: ExitStack, warn: Callable[[str], object], collector: dict[str, Any], content: bool
+) -> "Tracer":
+    protocol = _variable("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", "OTEL_EXPORTER_OTLP_PROTOCOL")
+    if protocol == "grpc" and not collector:
         raise UsageError(
             "Remit sends OTLP over HTTP, not gRPC. Set OTEL_EXPORTER_OTLP_TRACES_PROTOCOL to "
             "http/protobuf, and OTEL_EXPORTER_OTLP_TRACES_ENDPOINT to the collector's HTTP address."
@@ -68,12 +78,12 @@ def _start(stack: ExitStack, warn: Callable[[str], object]) -> "Tracer":
     if str(resource.attributes["service.name"]).startswith("unknown_service"):
         resource = resource.merge(Resource({"service.name": "remit"}))
     provider = TracerProvider(resource=resource, shutdown_on_exit=False)
-    provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
+    provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(**collector)))
     stack.callback(_shut_down, provider, errors, warn)
     carrier = {name: os.environ.get(name.upper(), "") for name in ("traceparent", "tracestate")}
     stack.callback(context.detach, context.attach(TraceContextTextMapPropagator().extract(carrier)))
     capture = _variable("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT")
-    return OpenTelemetry(provider, content=capture in _CAPTURING)
+    return OpenTelemetry(provider, content=content if collector else capture in _CAPTURING)
 
 
 def _errors_of_the_sdk() -> set[str]:

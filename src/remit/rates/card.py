@@ -86,7 +86,7 @@ class RateCard:
             with Path(path).open("rb") as file:
                 if len(stored := file.read(MAX_BYTES + 1)) > MAX_BYTES:
                     raise ValueError(f"it is over the limit of {MAX_BYTES} bytes")
-            card = values.parse(stored.decode("utf-8-sig"))
+            card = values.parse(values.without_comments(stored.decode("utf-8-sig")))
         except OSError as error:
             raise UsageError(f"{path}: cannot read the rate card: {error.strerror}") from None
         except ValueError as error:

@@ -6,15 +6,17 @@ from typing import TYPE_CHECKING
 from remit.tools.function import Tool, tool
 
 if TYPE_CHECKING:
+    from remit.tools.command import CommandTool
     from remit.tools.connector import Connector, Operation
     from remit.tools.files.port import Files
     from remit.tools.mcp import MCP
     from remit.tools.shell.port import Shell
 
-__all__ = ["MCP", "Connector", "Files", "Operation", "Shell", "Tool", "tool"]
+__all__ = ["MCP", "CommandTool", "Connector", "Files", "Operation", "Shell", "Tool", "tool"]
 
 # Every program imports this package, and few need these.
 _LAZY = {
+    "CommandTool": "command",
     "Connector": "connector",
     "Files": "files.port",
     "MCP": "mcp",

@@ -15,8 +15,9 @@ from remit.hosts.cli.location import load_deployment
 from remit.hosts.cli.progress import LiveProgress, Progress
 from remit.hosts.cli.settings import Settings
 from remit.options import RunOptions
-from remit.ports import EventSink, Rates
+from remit.ports import Authority, EventSink, Rates
 from remit.providers.wire import Wire
+from remit.sinks import JsonLines
 
 if TYPE_CHECKING:
     from remit.documents import Deployment
@@ -34,7 +35,7 @@ async def start(
         raise UsageError("The task is empty. Say what the agent should do.")
     agent = await settings.agent(provider, options.get("case") or "")
     options |= {
-        "limits": settings.limits_over(agent.definition.limits),
+        "limits": settings.limits_of(agent),
         "metadata": settings.metadata,
     }
     deployment = load_deployment(settings.deployment)
@@ -54,7 +55,7 @@ async def resume(cli: Invocation, run: Report, flags: Mapping[str, Any]) -> Run[
     if settings.model and provider and (warning := settings.model.missing_key(provider)):
         cli.note(warning)
     agent = await settings.agent(provider, run.case_id)
-    limits = settings.limits_over(agent.definition.limits)
+    limits = settings.limits_of(agent)
     deployment = load_deployment(settings.deployment)
     async with hosting(cli, deployment, settings.rate_card()) as (runtime, sink):
         return await follow(
@@ -72,12 +73,17 @@ async def resume(cli: Invocation, run: Report, flags: Mapping[str, Any]) -> Run[
 
 @asynccontextmanager
 async def hosting(
-    cli: Invocation, deployment: "Deployment", rates: Rates | None = None, *, create: bool = False
+    cli: Invocation,
+    deployment: "Deployment",
+    rates: Rates | None = None,
+    *,
+    create: bool = False,
+    authority: Authority | None = None,
 ) -> AsyncIterator[tuple[Runtime, EventSink | None]]:
     """Open a runtime that can run agents as the deployment says, and the sink for its trace."""
-    parts = {"rates": rates or deployment.rates(), "authority": deployment.authority()}
+    parts = {"rates": rates or deployment.rates(), "authority": authority or deployment.authority()}
     with (
-        deployment.trace() or nullcontext() as sink,
+        JsonLines(cli.trace) if cli.trace else deployment.trace() or nullcontext() as sink,
         telemetry.exporting(cli.note, deployment) as tracer,
     ):
         async with cli.runtime(

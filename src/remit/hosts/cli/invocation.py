@@ -40,6 +40,7 @@ class Invocation:
         self._journal = journal
         self.deployment = os.path.abspath(deployment) if deployment else None  # noqa: PTH100
         self.as_json = as_json
+        self.trace: str | None = None
         self.err = Channel(sys.stderr)
         self.on_interrupt: Callable[[], object] | None = None
         """What Ctrl-C does, in place of cancelling the subcommand's task."""
@@ -84,6 +85,7 @@ def subcommand(body: Callable[..., Awaitable[Reply]]) -> click.Command:
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if signal.getsignal(number) is not signal.SIG_IGN:
                 loop.add_signal_handler(number, lambda: (cli.on_interrupt or task.cancel)())
+        cli.trace = parameters.pop("trace", None)
         return await body(cli, **parameters)
 
     @wraps(body)

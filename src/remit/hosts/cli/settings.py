@@ -79,7 +79,9 @@ class Settings(Struct, frozen=True):
     def rate_card(self) -> RateCard | None:
         return RateCard.load(self.rates) if self.rates else None
 
-    def limits_over(self, base: Limits) -> Limits:
+    def limits_of(self, agent: Agent[Any]) -> Limits:
+        """Return the agent's limits under the given ones, within the deployment's ceilings."""
+        base = agent.definition.limits
         names = Limits.__struct_fields__
         for name in self.limits.keys() - names:
             raise UsageError(f'There is no limit "{name}"{suggest(name, names)}.')
@@ -92,7 +94,7 @@ class Settings(Struct, frozen=True):
         deployment = load_deployment(self.deployment)
         for _, excess in deployment.excesses(limits, self.limits):
             raise UsageError(f"The limit {excess}.")
-        return deployment.narrowed(limits, limits.per_action)
+        return deployment.narrowed(limits, {*agent.definition.actions, *limits.per_action})
 
 
 def _model(

@@ -98,8 +98,9 @@ def load(
     model: Provider | None = None,
 ) -> Agent[Any]:
     """Load an agent as the command line does: with the kits' rulebooks, and no Python tool."""
-    named = {name: kits.rulebook(name) for name in kits.RULEBOOKS}
-    return load_agent(document, deployment, rulebooks=named, model=model, workspace=workspace)
+    return load_agent(
+        document, deployment, rulebook=kits.rulebook, model=model, workspace=workspace
+    )
 
 
 def _input(text: str, allowed: Any) -> str | bool:

@@ -1,0 +1,129 @@
+"""The keys of a deployment file. Relative paths start from the file's own folder."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+from remit.core.limits import Limits
+from remit.documents.secrets import Credential
+from remit.ports.sandbox import CommandLimits
+from remit.tools.connector.operation import Method
+
+FORMAT = "remit.deployment/1"
+Text = Annotated[str, Meta(min_length=1)]
+Positive = Annotated[int, Meta(ge=1)]
+Seconds = Annotated[float, Meta(gt=0)]
+Values = dict[str, str | Credential]
+
+
+class Table(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    pass
+
+
+class ModelEndpoint(Table, frozen=True, kw_only=True):
+    """Serves the models that a document names as NAME:MODEL."""
+
+    wire: Text | None = None
+    """A prefix of model strings, such as openai-chat. The default is the table's name."""
+    base_url: Text | None = None
+    api_key: Credential | None = None
+    headers: Values = {}
+    options: dict[str, Any] = {}
+
+    def __post_init__(self) -> None:
+        if self.base_url is None and (self.api_key or self.headers):
+            raise ValueError("a credential is tied to one address, so give base_url too")
+
+
+class MCPServer(Table, frozen=True, kw_only=True):
+    """A program to start, unconfined, or a Streamable HTTP endpoint."""
+
+    command: Annotated[list[str], Meta(min_length=1)] | None = None
+    env: Values = {}
+    cwd: Text | None = None
+    url: Text | None = None
+    headers: Values = {}
+    allow_http: bool = False
+    tools: list[str] | None = None
+    reads: list[str] = []
+    timeout: Seconds | None = None
+    start_timeout: Seconds = 60
+
+
+class Service(Table, frozen=True, kw_only=True):
+    """An HTTP service on which a document may declare operations with these methods."""
+
+    base_url: Text
+    methods: list[Method]
+    headers: Values = {}
+    idempotency_header: Text = "Idempotency-Key"
+    allow_http: bool = False
+
+
+class SandboxTable(Table, frozen=True, kw_only=True):
+    """How commands are confined, and what more a document may ask for."""
+
+    confinement: Literal["bubblewrap", "none"] = "bubblewrap"
+    cgroup: list[Text] = []
+    network: bool = False
+    readable: list[Text] = []
+    writable: list[Text] = []
+    variables: list[Text] = []
+    lift: list[Annotated[str, Meta(pattern="^[^!]")]] = []
+    limits: CommandLimits = CommandLimits()
+
+
+class GrantsTable(Table, frozen=True, kw_only=True, tag="grants"):
+    """Standing grants."""
+
+    grants: list[str | dict[str, Any]] = []
+    otherwise: Literal["ask", "deny"] = "ask"
+
+
+class CedarTable(Table, frozen=True, kw_only=True, tag="cedar"):
+    """Cedar policies in a file."""
+
+    policies: Text
+    entities: Text | None = None
+
+
+class OPATable(Table, frozen=True, kw_only=True, tag="opa"):
+    """One rule of an Open Policy Agent."""
+
+    url: Text
+    headers: Values = {}
+    timeout: Seconds = 5
+    allow_http: bool = False
+
+
+class Collector(Table, frozen=True, kw_only=True):
+    """Where spans are sent as OTLP over HTTP, such as http://127.0.0.1:4318/v1/traces."""
+
+    url: Text
+    headers: Values = {}
+
+
+class Telemetry(Table, frozen=True, kw_only=True):
+    """Traces and spans. They hold no text, arguments or results unless content is set."""
+
+    trace: Text | None = None
+    trace_bytes: Positive = 256 * 2**20
+    otlp: Collector | None = None
+    content: bool = False
+
+
+class DeploymentFile(Table, frozen=True, kw_only=True):
+    """What belongs to the operator. An agent document can only narrow it."""
+
+    format: Literal["remit.deployment/1"] = "remit.deployment/1"
+    journal: Text | Credential | None = None
+    rates: Text | None = None
+    workspace: Text | None = None
+    limits: Limits = Limits()
+    models: dict[Annotated[str, Meta(pattern=r"^[a-z0-9._-]+$")], ModelEndpoint] = {}
+    mcp: dict[str, MCPServer] = {}
+    connectors: dict[str, Service] = {}
+    sandbox: SandboxTable = SandboxTable()
+    authority: GrantsTable | CedarTable | OPATable | None = None
+    context: dict[str, Any] = {}
+    telemetry: Telemetry = Telemetry()

@@ -1,0 +1,302 @@
+"""A deployment: the addresses, credentials and ceilings that belong to the operator."""
+
+import os
+from collections.abc import Collection, Iterator, Mapping
+from copy import copy
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from remit import http, tools
+from remit.core.errors import UsageError
+from remit.core.limits import Limits
+from remit.documents.checking import Keys, quoted, unknown
+from remit.documents.deployment_format import (
+    CedarTable,
+    DeploymentFile,
+    GrantsTable,
+    OPATable,
+    Values,
+)
+from remit.documents.reader import Document
+from remit.documents.secrets import Credential
+from remit.documents.toml import parse_toml
+from remit.journals import MEMORY, open_journal
+from remit.ports import Authority, Guard, Rates, Sandbox, Tracer
+from remit.providers import from_string
+from remit.providers.wire import Wire
+from remit.rates import GenaiPrices, RateCard
+from remit.runtime import Runtime
+
+if TYPE_CHECKING:
+    from remit.sinks import JsonLines
+
+PRICE_LIST = "genai-prices"
+_STAND_IN = "stand-in"
+
+
+class Deployment:
+    """`Deployment()` is what holds without a file: no endpoint but the vendors', and no network.
+
+    A credential is read only when something that needs it is built.
+    """
+
+    def __init__(self) -> None:
+        self.file = DeploymentFile()
+        """What it states."""
+        self.path: Path | None = None
+        self.is_dry = False
+        self._document = Document.of({}, "deployment")
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Read a TOML file. Raises `DocumentError` with every fault, each at its `FILE:LINE`."""
+        self, document = cls(), Document.read(path, parse_toml)
+        self._document, self.path = document, document.path
+        if file := document.check(DeploymentFile):
+            self.file = file
+            self.dry()._check()
+        document.settle()
+        return self
+
+    def dry(self) -> Self:
+        """Return a copy for checking documents, in which every credential is a stand-in."""
+        dry = copy(self)
+        dry.is_dry = True
+        return dry
+
+    def __repr__(self) -> str:
+        return f"<Deployment {self.path or 'without a file'}>"
+
+    @property
+    def name(self) -> str:
+        """What a message calls it."""
+        return self._document.name if self.path else "a deployment file"
+
+    @property
+    def workspace(self) -> Path:
+        """The folder that holds every root of a document's tools."""
+        return self.locate(self.file.workspace) if self.file.workspace else Path.cwd()
+
+    def locate(self, path: str) -> Path:
+        """Return where a path in the file leads."""
+        return self._folder / os.path.expanduser(path)  # noqa: PTH111
+
+    def runtime(self, *, tracer: Tracer | None = None) -> Runtime:
+        """Return a runtime with this journal, rate card and authority, and these guards."""
+        return Runtime(
+            self.journal(),
+            rates=self.rates(),
+            authority=self.authority(),
+            guards=self.guards(),
+            tracer=tracer,
+        )
+
+    def journal(self) -> str | None:
+        """Return its path or URL, which may hold a password."""
+        if isinstance(where := self.file.journal, Credential):
+            return self.secret(where)
+        is_path = where and where != MEMORY and "://" not in where
+        return str(self.locate(where)) if where and is_path else where
+
+    def rates(self) -> Rates | None:
+        if self.file.rates == PRICE_LIST:
+            return GenaiPrices()
+        return RateCard.load(self.locate(self.file.rates)) if self.file.rates else None
+
+    def authority(self) -> Authority | None:
+        if (table := self.file.authority) is None:
+            return None
+        from remit.authorities import OPA, Cedar, Grants
+
+        match table:
+            case GrantsTable():
+                return Grants(table.grants, otherwise=table.otherwise)
+            case CedarTable():
+                entities = self.locate(table.entities) if table.entities else None
+                return Cedar.load(self.locate(table.policies), entities)
+            case OPATable():
+                headers = self.values(table.headers)
+                return OPA(
+                    table.url, headers=headers, timeout=table.timeout, allow_http=table.allow_http
+                )
+
+    def trace(self) -> "JsonLines | None":
+        """Open the trace, for `sink=`. The caller closes it."""
+        if (telemetry := self.file.telemetry).trace is None:
+            return None
+        from remit.sinks import JsonLines
+
+        path = self.locate(telemetry.trace)
+        return JsonLines(path, content=telemetry.content, max_bytes=telemetry.trace_bytes)
+
+    def sandbox(self) -> Sandbox:
+        from remit.sandboxes import Bubblewrap, Unconfined
+
+        kind = Unconfined if self.file.sandbox.confinement == "none" else Bubblewrap
+        return kind(cgroup=self.file.sandbox.cgroup)
+
+    def guards(self) -> list[Guard]:
+        """Hide the credentials and the trace, and keep what the host reads or starts unchanged."""
+        file, policy = self.file, self.file.authority
+        hidden = [one.file for _, one in self.credentials()] + [file.telemetry.trace]
+        kept = [self.path and str(self.path), None if file.rates == PRICE_LIST else file.rates]
+        kept += [policy.policies, policy.entities] if isinstance(policy, CedarTable) else []
+        for server in file.mcp.values():
+            words = (self.locate(server.cwd or ".") / word for word in server.command or ())
+            kept += [str(path) for path in words if os.path.isfile(path)]  # noqa: PTH113
+        return [
+            *(Guard.file(self.locate(path)) for path in hidden if path),
+            *(Guard.file(self.locate(path), "reading") for path in kept if path),
+        ]
+
+    def provider(self, model: str, **settings: Any) -> Wire:
+        """Return the provider of `PREFIX:MODEL`. If any endpoint is listed, it must be one."""
+        if not (endpoints := self.file.models):
+            return self._wire(model, **settings)
+        prefix, _, name = model.partition(":")
+        if (endpoint := endpoints.get(prefix := prefix.strip().lower())) is None:
+            raise UsageError(f"{unknown('endpoint', prefix, [*endpoints])}, as in {self.name}")
+        if endpoint.base_url:  # No variable of a vendor's may follow it there unasked.
+            key = self.secret(endpoint.api_key) if endpoint.api_key else ""
+            headers = self.values(endpoint.headers)
+            settings |= {"base_url": endpoint.base_url, "api_key": key, "headers": headers}
+        return self._wire(f"{endpoint.wire or prefix}:{name}", options=endpoint.options, **settings)
+
+    def _wire(self, model: str, **settings: Any) -> Wire:
+        stand_ins = {"base_url": f"https://{_STAND_IN}.invalid", "api_key": _STAND_IN}
+        return from_string(model, **(stand_ins if self.is_dry else {}) | settings)
+
+    def mcp(self, name: str, only: Collection[str] | None = None) -> "tools.MCP":
+        """Return a listed server's tools, or only some of those that are listed."""
+        server = self._listed("mcp", self.file.mcp, name)
+        for tool in only or ():
+            if server.tools is not None and tool not in server.tools:
+                raise UsageError(f"{unknown('tool', tool, server.tools)}, as in {self.name}")
+        return tools.MCP(
+            name,
+            command=server.command,
+            env=self.values(server.env),
+            # Not the workspace, where an agent could leave a module for the server to import.
+            cwd=self.locate(server.cwd or ".") if server.command or server.cwd else None,
+            url=server.url,
+            headers=self.values(server.headers),
+            allow_http=server.allow_http,
+            tools=server.tools if only is None else only,
+            reads=[tool for tool in server.reads if only is None or tool in only],
+            timeout=server.timeout,
+            start_timeout=server.start_timeout,
+        )
+
+    def connector(
+        self, name: str, operations: Mapping[str, "tools.Operation"]
+    ) -> "tools.Connector":
+        """Return operations on a listed service. Its credentials are read again for each call."""
+        service = self._listed("connectors", self.file.connectors, name)
+        for one in operations.values():
+            if one.method not in service.methods:
+                raise UsageError(f"{self.name} does not list {one.method} in the methods of {name}")
+        fixed = {key: one for key, one in service.headers.items() if isinstance(one, str)}
+        secret = {key: one for key, one in service.headers.items() if key not in fixed}
+        http.checked_headers(self.values(secret))
+        return tools.Connector(
+            name,
+            service.base_url,
+            operations,
+            credentials=lambda _: self.values(secret),
+            headers=fixed,
+            idempotency_header=service.idempotency_header,
+            allow_http=service.allow_http,
+        )
+
+    def _listed(self, table: str, endpoints: Mapping[str, Any], name: str) -> Any:
+        if name not in endpoints:
+            raise UsageError(
+                f"{unknown('endpoint', name, [*endpoints])}. Addresses and programs belong to the "
+                f"operator: add [{table}.{quoted(name)[1:-1]}] to {self.name}"
+            )
+        return endpoints[name]
+
+    def narrowed(self, limits: Limits, actions: Collection[str] | None = None) -> Limits:
+        """Return `limits` within the stated ceilings. `actions` are the agent's, if known."""
+        stated = self._document.at("limits").data or ()
+        ceilings = {name: getattr(self.file.limits, name) for name in stated}
+        if actions is not None:
+            counts = self.file.limits.per_action
+            ceilings["per_action"] = {name: counts[name] for name in counts if name in actions}
+        return limits.within(replace(limits, **ceilings))
+
+    def excesses(self, limits: Limits, stated: Collection[str]) -> Iterator[tuple[str, str]]:
+        """Yield each stated limit that passes its ceiling, with a message."""
+        narrowed = self.narrowed(limits, limits.per_action)
+        for name in stated:
+            if (ceiling := getattr(narrowed, name)) != getattr(limits, name):
+                place = self._document.at("limits", name).place
+                yield name, f'"{name}" passes the ceiling of {ceiling} that {place} sets'
+
+    def credentials(self) -> Iterator[tuple[Document, Credential]]:
+        """Yield every credential, with the part of the file that refers to it."""
+        return ((self._document.at(*keys), one) for keys, one in _credentials(self.file, ()))
+
+    def secret(self, credential: Credential) -> str:
+        """Read a credential. Raises `UsageError`, with its place and the fix."""
+        try:
+            return _STAND_IN if self.is_dry else credential.read(self._folder)
+        except UsageError as error:
+            place = next(part.place for part, one in self.credentials() if one is credential)
+            raise UsageError(f"{place}: {error}") from None
+
+    def values(self, table: Values) -> dict[str, str]:
+        """Return headers or variables, with their credentials read."""
+        return {
+            key: one if isinstance(one, str) else self.secret(one) for key, one in table.items()
+        }
+
+    @property
+    def _folder(self) -> Path:
+        return self.path.parent if self.path else Path.cwd()
+
+    def _check(self) -> None:
+        """Build all that it lists, since each constructor knows what it accepts."""
+        file, at = self.file, self._document.at
+        for name in file.models:
+            with at("models", name).noting():
+                self.provider(f"{name}:MODEL")
+        for name in file.mcp:
+            with at("mcp", name).noting():
+                self.mcp(name)
+        for name in file.connectors:
+            with at("connectors", name).noting():
+                self.connector(name, {})
+        with at("authority").noting():
+            self.authority()
+        if isinstance(file.authority, CedarTable | OPATable) and not file.context:
+            at("authority").fault("a policy needs a [context] table, of what you have verified")
+        with at("journal").noting():
+            if isinstance(file.journal, str) and "://" in file.journal:
+                open_journal(file.journal)
+        with at("rates").noting():
+            if file.rates != PRICE_LIST:
+                self.rates()
+        with at("telemetry", "otlp").noting():
+            if collector := file.telemetry.otlp:
+                http.split_url(collector.url, "url")
+                http.checked_headers(self.values(collector.headers))
+        secret = {one.env for _, one in self.credentials()}
+        for index, name in enumerate(file.sandbox.variables):
+            if name in secret:
+                at("sandbox", "variables", index).fault(
+                    f"{quoted(name)} is a credential, and a command could show it to the model"
+                )
+
+
+def _credentials(value: object, keys: Keys) -> Iterator[tuple[Keys, Credential]]:
+    if isinstance(value, Credential):
+        yield keys, value
+    elif isinstance(value, Struct | dict):
+        parts = value if isinstance(value, dict) else msgspec.structs.asdict(value)
+        for key, part in parts.items():
+            yield from _credentials(part, (*keys, key))

@@ -1,0 +1,75 @@
+"""JSON Schemas for editors, made from the Structs that check the documents."""
+
+from datetime import timedelta
+from types import UnionType
+from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
+
+import msgspec
+
+from remit.core.predicates import Predicate
+from remit.core.rulebook import Invariant, Kind, Obligation, Rule
+from remit.documents.agent_format import AgentDocument
+from remit.documents.deployment_format import DeploymentFile, Table
+from remit.documents.workflows import Condition, WorkflowDocument
+
+NAMES = ("agent", "deployment", "rulebook", "workflow")
+
+
+def _written(annotation: Any) -> Any:
+    """Return the type of a rulebook's term as a document has it."""
+    members = get_args(annotation) if get_origin(annotation) in (Union, UnionType) else [annotation]
+    if get_args(Predicate)[0] in members:
+        return Condition
+    if timedelta in members:
+        return str
+    parts = next(filter(None, map(get_args, members)), ())
+    if len(parts) == 2 and Predicate in parts:
+        return dict[str, Condition]
+    return str | list[str] if parts[:1] == (str,) else annotation
+
+
+def _terms(struct: type[msgspec.Struct]) -> Any:
+    hints = get_type_hints(struct)
+    fields: list[Any] = [
+        (one.name, _written(hints[one.name]), *[msgspec.UNSET] * (not one.required))
+        for one in msgspec.structs.fields(struct)
+    ]
+    return msgspec.defstruct(struct.__name__, fields, bases=(Table,), kw_only=True)
+
+
+def _rulebook() -> Any:
+    sections: dict[str, Any] = {
+        "inputs": list[str | bool],
+        "evidence": _terms(Kind),
+        "claims": Condition,
+        "rules": _terms(Rule),
+        "obligations": _terms(Obligation),
+        "outcomes": Condition,
+        "invariants": _terms(Invariant),
+    }
+    fields: list[Any] = [("format", Literal["remit.rulebook/1"], "remit.rulebook/1")]
+    fields += [(name, dict[str, each], {}) for name, each in sections.items()]  # type: ignore[valid-type]
+    return msgspec.defstruct("RulebookDocument", fields, bases=(Table,), kw_only=True)
+
+
+def json_schema(name: str) -> dict[str, Any]:
+    """Return the schema of one of `NAMES`. It checks a document's shape, and not its sense."""
+    shapes = dict(
+        zip(NAMES, [AgentDocument, DeploymentFile, _rulebook(), WorkflowDocument], strict=True)
+    )
+    needed = ["agent", "rulebook", "workflow"] if name == "agent" else [name]
+    found, definitions = msgspec.json.schema_components([shapes[one] for one in needed])
+    if name == "agent":
+        for owner, key, inner in [
+            ("ChildEntry", "agent", found[0]),
+            ("AgentDocument", "rules", found[1]),
+            ("AgentDocument", "workflow", found[2]),
+        ]:
+            definitions[owner]["properties"][key] = {"anyOf": [{"type": "string"}, inner]}
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": f"remit.{name}/1",
+        "allOf": [found[0]],
+        "required": [] if name == "deployment" else ["format"],
+        "$defs": definitions,
+    }
