@@ -55,6 +55,13 @@ _SESSION = """
     SELECT set_config('synchronous_commit', 'on', false)
     WHERE current_setting('synchronous_commit') = 'off'
 """
+# Whatever the statistics say, a page of cases must walk the indexes, or each page reads everything.
+_SNAPSHOT = """
+    SET TRANSACTION ISOLATION LEVEL REPEATABLE READ;
+    SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off;
+    SET LOCAL enable_hashagg = off; SET LOCAL enable_hashjoin = off;
+    SET LOCAL enable_mergejoin = off
+"""
 _REFUSALS: dict[str, Callable[[], Exception]] = {"conflict": Conflict, "taken": KeyTaken}
 
 
@@ -235,15 +242,14 @@ class _Link(Connection):
     def read(self, work: Callable[[Select], T], snapshot: bool) -> T:
         def read(db: Database) -> T:
             def select(query: str, values: Sequence[object]) -> list[Row]:
-                # A plan made for any values at all can be a poor one for a filter or a range.
-                prepare = None if len(query) < 80 else False
                 text = query.replace("?", "%s").encode()
-                rows = db.execute(text, _escaped(values), prepare=prepare, binary=True).fetchall()
+                # A prepared plan is made for any values at all, and can be a scan.
+                rows = db.execute(text, _escaped(values), prepare=False, binary=True).fetchall()
                 return [_unescaped(row) for row in rows]
 
             with db.transaction() if snapshot else nullcontext():
                 if snapshot:
-                    db.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+                    db.execute(_SNAPSHOT)
                 return work(select)
 
         return self.run(read)

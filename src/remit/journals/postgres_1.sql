@@ -29,7 +29,7 @@ CREATE TABLE spend (
     unknown_output integer NOT NULL, unknown_cached integer NOT NULL, unknown_cost integer NOT NULL,
     PRIMARY KEY (run_id, day, model)
 );
-CREATE INDEX spend_by_case ON spend (case_id);
+CREATE INDEX spend_by_case ON spend (case_id, run_id);
 CREATE INDEX spend_by_day ON spend (day);
 
 -- The planner's statistics hold sample values, which would outlive their erasure.

@@ -139,10 +139,9 @@ def _cases(select: Select, start: str, limit: int) -> list[CaseIndex]:
     if not (names := sorted(named)[:limit]):
         return []
     where, span = "case_id BETWEEN ? AND ?", (names[0], names[-1])
+    last = "SELECT hash FROM entries e WHERE e.case_id = entries.case_id ORDER BY seq DESC LIMIT 1"
     ends = select(
-        f"SELECT case_id, seq, hash FROM (SELECT case_id, max(seq) AS seq FROM entries "
-        f"WHERE {where} GROUP BY case_id) AS ends JOIN entries USING (case_id, seq) WHERE {where}",
-        span * 2,
+        f"SELECT case_id, max(seq), ({last}) FROM entries WHERE {where} GROUP BY case_id", span
     )
     heads = {name: (seq, head) for name, seq, head in ends}
     keys: dict[str, set[str]] = {name: set() for name in names}
