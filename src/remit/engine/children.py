@@ -5,16 +5,15 @@ child's own. A child's id follows from the request that started it, so a resume 
 """
 
 import asyncio
-from typing import Any
 
 import msgspec
 
 from remit.core.errors import JournalError
-from remit.core.fold import RequestState, RunState
+from remit.core.fold import RequestState
 from remit.core.messages import Prompt
-from remit.core.records import Outcome, Status, Stopped
+from remit.core.records import Outcome, Stopped
 from remit.engine import effects
-from remit.engine.closing import cancel_run
+from remit.engine.closing import cancel_run, holds_doubt, told
 from remit.engine.definition import STOP, WAIT, narrowed
 from remit.engine.effects import Admitted
 from remit.engine.execution import Execution, Hookup
@@ -42,10 +41,10 @@ async def carry(ex: Execution, admitted: Admitted) -> Outcome | Stopped:
             return await effects.performed(ex, admitted, {"child": number})
         if waiting := await join(ex, [number]):
             return waiting
-        told = _told(ex.run.children[number])
-        if "answer" in told:
-            return await effects.performed(ex, admitted, told["answer"])
-        return Outcome(effect_id, "refused", reason=msgspec.json.encode(told).decode())
+        news = told(ex.run.children[number])
+        if "answer" in news:
+            return await effects.performed(ex, admitted, news["answer"])
+        return Outcome(effect_id, "refused", reason=msgspec.json.encode(news).decode())
 
     numbers = arguments["children"]
     if unknown := [n for n in numbers if n not in ex.children and n not in ex.run.children]:
@@ -54,7 +53,7 @@ async def carry(ex: Execution, admitted: Admitted) -> Outcome | Stopped:
         await stop(ex, numbers, CANCELLED)
     if waiting := await join(ex, numbers):
         return waiting
-    told_of_each = [{"child": n, **_told(ex.run.children[n])} for n in numbers]
+    told_of_each = [{"child": n, **told(ex.run.children[n])} for n in numbers]
     return await effects.performed(ex, admitted, told_of_each)
 
 
@@ -69,7 +68,7 @@ async def join(ex: Execution, numbers: list[int] | None = None) -> Stopped | Non
                 ex.interrupts.check()
                 raise JournalError(result.reason)
         child = ex.run.children[number]
-        if child.stopped and child.stopped.status.waiting:
+        if child.stopped and (child.unfinished or holds_doubt(ex.case, child)):
             reason = f'Its child "{child.started.agent}" waits. {child.stopped.reason}'
             return Stopped(child.stopped.status, reason, awaits=child.stopped.awaits)
     return None
@@ -113,18 +112,3 @@ def _launch(ex: Execution, request: RequestState) -> None:
     )
     task = asyncio.create_task(ex.execute(child, job), name=f"remit {child.run_id}")
     ex.children[request.number] = child, task
-
-
-def _told(child: RunState) -> dict[str, Any]:
-    """What a parent's proposer learns. It must hear of writes, or it might ask for them again."""
-    stopped = child.stopped
-    assert stopped is not None
-    if stopped.status is Status.COMPLETED:
-        return {"status": stopped.status, "answer": stopped.output}
-    wrote = [
-        {"action": one.proposal.action, "arguments": one.proposal.arguments[:500]}
-        for run in child.tree()
-        for one in run.requests
-        if one.intent and one.intent.effect == "write" and one.answer and not one.answer.error
-    ]
-    return {"status": stopped.status, "reason": stopped.reason, "performed": wrote[-50:]}

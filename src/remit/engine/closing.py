@@ -1,7 +1,9 @@
 """The records that stop a run, for its own settlement and for whoever cancels it from outside."""
 
 from collections.abc import Sequence
+from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
 from remit.core import records as r
@@ -23,11 +25,48 @@ def closing(case: CaseState, run: RunState, ending: r.Stopped) -> Sequence[r.Rec
         if (intent := request.intent) is None:
             records.append(r.Refusal(request.number, not_started))
         elif intent.effect != "write":
-            records.append(r.Outcome(intent.effect_id, "refused", reason="It was interrupted."))
-    if case.writing and run in case.runs[case.writing.run_id].lineage:
+            child, why = run.children.get(request.number), "It was interrupted."
+            if child and child.stopped:
+                why = f"{why} {msgspec.json.encode(told(child)).decode()}"
+            records.append(r.Outcome(intent.effect_id, "refused", reason=why))
+    if holds_doubt(case, run):
         doubt = in_doubt(case)
         ending = replace(ending, status=doubt.status, reason=doubt.reason)
     return [*records, ending]
+
+
+def holds_doubt(case: CaseState, run: RunState) -> bool:
+    """Whether the case's unsettled write is this run's, or a descendant's."""
+    return case.writing is not None and run in case.runs[case.writing.run_id].lineage
+
+
+def told(child: RunState) -> dict[str, Any]:
+    """What a parent's proposer learns. It must hear of writes, or it might ask for them again."""
+    stopped = child.stopped
+    assert stopped is not None
+    if stopped.status is r.Status.COMPLETED:
+        return {"status": stopped.status, "answer": stopped.output}
+    writes: dict[str, list[dict[str, str]]] = {"performed": []}
+    for one in (one for run in child.tree() for one in run.requests):
+        status = one.outcome.status if one.outcome else "unknown"
+        if one.intent and one.intent.effect == "write" and status != "refused":
+            write = {"action": one.proposal.action, "arguments": one.proposal.arguments[:500]}
+            writes.setdefault(status, []).append(write)
+    latest = {status: some[-50:] for status, some in writes.items()}
+    return {"status": stopped.status, "reason": stopped.reason, **latest}
+
+
+async def finish_cancelling(ledger: Ledger, run_id: str) -> None:
+    """Stop a run for good, if only a write that is now settled kept it from being cancelled."""
+
+    def decide() -> Decision[None]:
+        stopped = (run := ledger.case.runs[run_id]).stopped
+        if stopped and stopped.cancelled and stopped.status.waiting:
+            ended = replace(stopped, status=CANCELLED.status, reason=CANCELLED.reason)
+            return [ended] * (not holds_doubt(ledger.case, run)), None
+        return (), None
+
+    await ledger.commit(run_id, decide)
 
 
 async def cancel_run(services: Services, ledger: Ledger, run_id: str) -> None:
@@ -49,3 +88,4 @@ async def cancel_run(services: Services, ledger: Ledger, run_id: str) -> None:
         return closing(ledger.case, run, CANCELLED), None
 
     await ledger.commit(run_id, decide)
+    await finish_cancelling(ledger, run_id)

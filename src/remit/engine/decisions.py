@@ -12,7 +12,7 @@ from remit.core.evaluation import Scene
 from remit.core.facts import Evidence, same_person
 from remit.core.limits import Limits
 from remit.core.results import Approval, Effect, approval_of, effect_of
-from remit.engine.closing import cancel_run
+from remit.engine.closing import cancel_run, finish_cancelling
 from remit.engine.ledger import Decision
 from remit.engine.ownership import check_root
 from remit.engine.services import Services, check_name
@@ -105,6 +105,8 @@ async def resolve(
         return [outcome], None
 
     await ledger.commit("", decide)
+    for run in ledger.case.runs[ledger.case.effects[effect_id].run_id].lineage:
+        await finish_cancelling(ledger, run.run_id)
     effect = effect_of(ledger.case.effects[effect_id])
     assert effect is not None
     return effect

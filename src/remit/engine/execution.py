@@ -3,7 +3,7 @@
 from __future__ import annotations  # Or each closure would build its annotations at each step.
 
 import asyncio
-from collections.abc import Callable, Coroutine, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, AsyncExitStack
 from functools import partial
 from typing import Any, TypeVar
@@ -96,6 +96,8 @@ class Execution:
         Taking over a waiting run is put off until there is something else to record, so that
         resuming one that still waits writes nothing.
         """
+        self.stopping = False
+        """Whether it has left the loop, and will start nothing more."""
         self.unsaved: r.Outcome | None = None
         """How this call's write has ended so far, until the journal has that."""
 
@@ -118,6 +120,11 @@ class Execution:
     @property
     def lineage(self) -> list[Execution]:
         return [self, *(self.parent.lineage if self.parent else ())]
+
+    def tree(self) -> Iterator[Execution]:
+        yield self
+        for child, _ in self.children.values():
+            yield from child.tree()
 
     def span(
         self, kind: SpanKind, name: str, parent: object = None

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from remit.core import values
 from remit.core.admission import Refuse, Valid
-from remit.core.fold import CaseState
+from remit.core.fold import CaseState, RunState
 from remit.core.records import Outcome, Resent, Status, Stopped
 from remit.engine import effects
 from remit.engine.effects import Admitted
@@ -50,13 +50,24 @@ async def await_other_write(ex: Execution) -> Stopped | None:
         await _outwait_sender(ex)
         if (request := ex.case.writing) is None:
             return None
-        owner = ex.case.runs[request.run_id].owner
-        if owner is None or await ex.services.journal.presence(owner) != "live":
-            await ex.ledger.refresh()
-            if ex.case.writing is request and request.sender is None:
-                return in_doubt(ex.case)
-        else:
-            await ex.pause()  # Its own run may yet settle it.
+        if await _may_settle(ex, ex.case.runs[request.run_id]):
+            await ex.pause()
+            continue
+        await ex.ledger.refresh()
+        if ex.case.writing is request and request.sender is None:
+            return in_doubt(ex.case)
+
+
+async def _may_settle(ex: Execution, writer: RunState) -> bool:
+    """Whether the run that started the unsettled write is still at work on it.
+
+    Within one tree its lock does not tell. A child that has just been revived has yet to take it,
+    and a parent that has given up holds it until its children have stopped.
+    """
+    for member in ex.lineage[-1].tree():
+        if member.run_id == writer.run_id:
+            return not member.stopping
+    return writer.owner is not None and await ex.services.journal.presence(writer.owner) == "live"
 
 
 async def _outwait_sender(ex: Execution) -> None:

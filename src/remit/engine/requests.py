@@ -33,10 +33,10 @@ async def answer_next(ex: Execution) -> Stopped | None:
             judged = await judge(ex, first, valid, _ANYTHING)
             if isinstance(judged, Admitted):
                 return await _write(ex, judged)
-            if isinstance(judged, Busy):
-                return await recovery.await_other_write(ex)
         finally:
             ex.ledger.write_turn.release()
+        if isinstance(judged, Busy):  # Without the turn, which that write's children may need.
+            return await recovery.await_other_write(ex)
     elif isinstance(judged := await judge(ex, first, valid, _ANYTHING), Admitted):
         return await _together(ex, [judged, *await _beside(ex, later)])
 

@@ -53,6 +53,7 @@ async def execute(ex: Execution, job: Job | None) -> Run[Any]:
                 ex.emit(events.RunStarted, ex.agent.name, ex.case.case_id, not new)
             unsaved = await _see_through(ex, meter, new, redelivered=bool(job) or not ex.revive)
         finally:
+            ex.stopping = True
             await children.outwait(ex)
             await disconnect(ex)
             await journal.release(ex.owner)
@@ -90,6 +91,7 @@ async def _see_through(ex: Execution, meter: Meter, new: bool, redelivered: bool
 
 
 async def _drive(ex: Execution, meter: Meter) -> Stopped:
+    ex.stopping = False
     try:
         if ex.agent.toolsets:
             await connect(ex)
@@ -100,6 +102,8 @@ async def _drive(ex: Execution, meter: Meter) -> Stopped:
         raise
     except _Trouble as error:
         return _ending(ex, error)
+    finally:
+        ex.stopping = True
 
 
 def _ending(ex: Execution, error: BaseException) -> Stopped:
