@@ -15,15 +15,19 @@ from tests.services import require
 ROOT = Path(__file__).parents[2]
 
 
+def temporal_program():
+    places = os.pathsep.join([os.environ.get("PATH", ""), str(ROOT / ".tools/bin")])
+    require(program := shutil.which("temporal", path=places), "Temporal's CLI is not installed")
+    return program
+
+
 @asynccontextmanager
 async def temporal_server():
     """Yield the address of a server on 127.0.0.1."""
-    places = os.pathsep.join([os.environ.get("PATH", ""), str(ROOT / ".tools/bin")])
-    require(program := shutil.which("temporal", path=places), "Temporal's CLI is not installed")
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     async with await WorkflowEnvironment.start_local(
-        dev_server_existing_path=program, port=port, dev_server_log_level="never"
+        dev_server_existing_path=temporal_program(), port=port, dev_server_log_level="never"
     ):
         yield f"127.0.0.1:{port}"
 

@@ -1,0 +1,45 @@
+"""The trials, short and seeded. Each has a process of its own, since it must fork."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from tests.chaos.temporal import ROOT, temporal_program
+from tests.postgres import shared_postgres
+
+
+def trial(name, **options):
+    options = {"only": name, "kills": 0, "races": 0, "takeovers": 0} | options
+    words = [f"--{key.replace('_', '-')}={value}" for key, value in options.items()]
+    command = [sys.executable, "-m", "tests.chaos", "--untimed", *words]
+    done = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, text=True)
+    return done.returncode, json.loads(done.stdout.splitlines()[-1])
+
+
+@pytest.mark.parametrize("journal", ["sqlite", "postgres"])
+def test_kills_and_races_repeat_lose_and_strand_nothing(journal):
+    if journal == "postgres":
+        shared_postgres()
+    code, figures = trial(journal, kills=25, races=4, takeovers=1)
+    assert (code, figures["kills"], figures["races"], figures["displaced"]) == (0, 25, 4, 0), (
+        figures
+    )
+    assert figures["effects"] == 4 * figures["runs"]
+
+
+@pytest.mark.parametrize(
+    ("guard", "size"), [("intents", {"kills": 25}), ("exclusion", {"races": 3})]
+)
+def test_without_a_guard_the_trial_fails(guard, size):
+    code, figures = trial("sqlite", sabotage=guard, **size)
+    assert (code, figures["repeated"] > 0) == (1, True), figures
+
+
+def test_runs_on_temporal_outlast_their_workers_and_the_database():
+    temporal_program()
+    shared_postgres()
+    code, figures = trial("temporal", runs=12, runs_per_fault=4)
+    faults = [figures[name] for name in ("worker_kills", "worker_pauses", "postgres_restarts")]
+    assert (code, figures["effects"], faults) == (0, 48, [1, 1, 1]), figures
