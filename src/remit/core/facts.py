@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any
+from unicodedata import normalize
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -29,7 +30,8 @@ class Evidence(Struct, frozen=True, omit_defaults=True):
 
 def same_person(one: str, other: str) -> bool:
     """Compare names as people type them."""
-    return one.strip().casefold() == other.strip().casefold()
+    first, second = (" ".join(normalize("NFKC", name).casefold().split()) for name in (one, other))
+    return first == second
 
 
 class _Family(Struct):

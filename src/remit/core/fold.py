@@ -1,9 +1,10 @@
 """A case's state, as a fold over its records. It applies recorded decisions and makes none."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from copy import copy
 from datetime import datetime
-from typing import assert_never
+from typing import Any, assert_never
 
 import msgspec
 from msgspec import Struct, field
@@ -77,11 +78,16 @@ class RunState:
         self.stopped: r.Stopped | None = None
         """How it last ended. `None` while it has an owner, live or not."""
 
-        self.history: list[Message] = [*(before.history if before else ()), started.task]
-        self.conversation: list[RequestState] = [*before.conversation] if before else []
-        """The requests of this run and of those that it continues. Request N is at N - 1."""
-        self.first_request = len(self.conversation)
-        self.proposal_ids: set[str] = set(before.proposal_ids) if before else set()
+        # A completed run never grows again, so a long conversation need not be copied at each turn.
+        done = before and before.stopped and before.stopped.status is r.Status.COMPLETED
+        take: Callable[[Any], Any] = (lambda shared: shared) if done else copy
+        self.history: list[Message] = take(before.history) if before else []
+        self.history.append(started.task)
+        self.conversation: list[RequestState] = take(before.conversation) if before else []
+        """The requests of its conversation so far. Request N is at N - 1."""
+        self.requests: list[RequestState] = []
+        """Its own."""
+        self.proposal_ids: set[str] = take(before.proposal_ids) if before else set()
         self.shortened: bool = before.shortened if before else False
         """Whether the history holds less than the journal does."""
         self.told: dict[str, str] = dict(before.told) if before else {}
@@ -117,10 +123,6 @@ class RunState:
         """Whether it is live, lost its process, or waits for something."""
         stopped = self.stopped
         return stopped is None or (stopped.status.waiting and not stopped.cancelled)
-
-    @property
-    def requests(self) -> list[RequestState]:
-        return self.conversation[self.first_request :]
 
     @property
     def open(self) -> list[RequestState]:
@@ -220,6 +222,7 @@ class CaseState:
                     for number, proposal in enumerate(turn.proposals, len(run.conversation) + 1)
                 ]
                 run.conversation += run.turn
+                run.requests += run.turn
                 run.proposal_ids.update(proposal.id for proposal in turn.proposals)
             case r.Intent():
                 request = self.effects[record.effect_id] = run.conversation[record.request - 1]
