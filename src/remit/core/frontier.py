@@ -52,7 +52,7 @@ def awaited(predicate: Predicate, scene: Scene) -> tuple[str, ...]:
 def standing(action: Action, scene: Scene, case_id: str, *, reasons: bool = True) -> Standing:
     """Judge one action. With open arguments, it is blocked only if it is so for all of them."""
     if scene.facts.outcome is not None and action.effect == "write":
-        return Standing("blocked", (f"The case is closed ({scene.facts.outcome}).",))
+        return closed(scene.facts.outcome)
     if (rule := scene.rulebook.rules.get(action.name)) is None:
         return ADMISSIBLE
     if rule.once:
@@ -69,6 +69,11 @@ def standing(action: Action, scene: Scene, case_id: str, *, reasons: bool = True
         return ADMISSIBLE
     why = explain(rule.unless, scene) if reasons and rule.unless is not None else ()
     return Standing("needs_approval", why, rule.needs)
+
+
+def closed(outcome: str) -> Standing:
+    """Return where every write stands once a case is closed."""
+    return Standing("blocked", (f"The case is closed ({outcome}).",))
 
 
 def already(once: bool | str, scene: Scene) -> str:

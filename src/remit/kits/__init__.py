@@ -1,1 +1,20 @@
 """Ready-made rulebooks with their tools."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from remit.core.errors import UsageError, suggest
+
+if TYPE_CHECKING:
+    from remit import Rulebook
+
+RULEBOOKS = ("software-change", "incident-response")
+
+
+def rulebook(name: str) -> "Rulebook":
+    """Return a built-in rulebook."""
+    if name not in RULEBOOKS:
+        known = suggest(name, RULEBOOKS) or f". There are {' and '.join(RULEBOOKS)}"
+        raise UsageError(f'There is no built-in rulebook "{name}"{known}.')
+    built_in: Rulebook = import_module(f"{__name__}.{name.replace('-', '_')}").RULEBOOK
+    return built_in

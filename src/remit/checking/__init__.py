@@ -1,0 +1,21 @@
+"""Proving, drawing, explaining and replaying rulebooks. None of it calls a model or a tool."""
+
+from remit.checking.drawing import mermaid
+from remit.checking.explaining import Explanation, explain
+from remit.checking.replaying import Change, Replay
+from remit.checking.rulings import Ruling
+from remit.checking.search import Check, Finding, check
+from remit.checking.steps import Step
+
+__all__ = [
+    "Change",
+    "Check",
+    "Explanation",
+    "Finding",
+    "Replay",
+    "Ruling",
+    "Step",
+    "check",
+    "explain",
+    "mermaid",
+]

@@ -1,0 +1,108 @@
+"""A rulebook as a Mermaid flowchart."""
+
+import re
+from collections.abc import Iterator
+
+from remit.core import predicates as p
+from remit.core.rulebook import CASE, Rulebook
+from remit.documents.conditions import text_of
+from remit.documents.rulebooks import duration
+
+_SHAPES = {
+    "input": '[/"{}"/]',
+    "read": '("{}")',
+    "write": '["{}"]',
+    "evidence": '[("{}")]',
+    "claim": '>"{}"]',
+    "obligation": '{{{{"{}"}}}}',
+    "outcome": '(["{}"])',
+}
+
+
+def mermaid(rulebook: Rulebook) -> str:
+    """Draw what proves what, and what each action, claim, obligation and outcome rests on."""
+    ids: dict[tuple[str, str], str] = {}
+    lines = ["flowchart LR"]
+
+    def node(sort: str, name: str, *notes: str, shape: str = "") -> str:
+        if (sort, name) not in ids:
+            ids[sort, name] = f"n{len(ids)}"
+            label = "<br>".join(map(_text, [name, *filter(None, notes)]))
+            lines.append(f"  {ids[sort, name]}{_SHAPES[shape or sort].format(label)}")
+        return ids[sort, name]
+
+    def rests(target: str, condition: p.Predicate | None, word: str = "") -> None:
+        for sort, name, how in () if condition is None else _sources(condition):
+            source = node(sort, name, shape="read" if sort == "action" else "")
+            edge(source, target, " ".join(filter(None, [word, how])))
+
+    def edge(source: str, target: str, label: str, arrow: str = "-->") -> None:
+        lines.append(f"  {source} {arrow}" + (f'|"{label}"|' if label else "") + f" {target}")
+
+    for name, rule in rulebook.rules.items():
+        once = "once" if rule.once is True else f"once for {rule.once}" * bool(rule.once)
+        needs = f"needs {rule.needs}" if rule.needs else ""
+        terms = [*_stated("when", rule.when), needs, *_stated("unless", rule.unless), once]
+        node("action", name, *terms, shape=rule.effect or "write")
+    for name in rulebook.provers:
+        kind = rulebook.kind(name)
+        about = f"about {kind.subject}" * (kind.subject != CASE)
+        age = f"lasts {duration(kind.max_age)}" if kind.max_age else ""
+        outside = "from outside" * (name in rulebook.outside)
+        node("evidence", name, about, age, "independent" * kind.independent, outside)
+    for name, claim in rulebook.claims.items():
+        node("claim", name, *_stated("if", claim))
+    for name, one in rulebook.obligations.items():
+        node("obligation", name, *_stated("when", one.when), *_stated("until", one.until))
+    for name, outcome in rulebook.outcomes.items():
+        node("outcome", name, *_stated("when", outcome))
+
+    for name, rule in rulebook.rules.items():
+        for proved in rule.proves:
+            edge(ids["action", name], ids["evidence", proved], "proves", "-.->")
+        rests(ids["action", name], rule.when)
+        rests(ids["action", name], rule.unless, "unless")
+    for name, claim in rulebook.claims.items():
+        rests(ids["claim", name], claim)
+    for name, one in rulebook.obligations.items():
+        rests(ids["obligation", name], one.when, "when")
+        rests(ids["obligation", name], one.until)
+        gated = [("action", gate) for gate in one.gates]
+        for target in [*gated, *(("outcome", outcome) for outcome in rulebook.outcomes)]:
+            edge(ids["obligation", name], ids[target], "gates", "==>")
+    for name, outcome in rulebook.outcomes.items():
+        rests(ids["outcome", name], outcome)
+    return "\n".join(dict.fromkeys(lines)) + "\n"
+
+
+def _stated(word: str, condition: p.Predicate | None) -> list[str]:
+    """Return a condition with each of its requirements on a line."""
+    if condition is None:
+        return []
+    if not (isinstance(condition, p.All) and condition.parts):
+        return [f"{word} {text_of(condition)}"]
+    first, *rest = (text_of(part, 1) for part in condition.parts)
+    return [f"{word} {first}", *(f"and {one}" for one in rest)]
+
+
+def _sources(condition: p.Predicate) -> Iterator[tuple[str, str, str]]:
+    for node in p.walk(condition, "", {}):
+        match node:
+            case p.Fresh(kind) | p.Found(kind) | p.Ever(kind):
+                yield "evidence", kind, "ever" * isinstance(node, p.Ever)
+            case p.Performed(action):
+                yield "action", action, "performed"
+            case p.Claim(name):
+                yield "claim", name, ""
+            case p.Given(name):
+                yield "input", name, ""
+            case _:
+                pass
+
+
+def _text(text: str) -> str:
+    """Mermaid reads a label as HTML and Markdown, so all else goes as a character's number."""
+    plain = "".join(char if char.isprintable() else "?" for char in text)
+    return (
+        re.sub(r"[^\w ,.=/-]|(?<![^\W_])_|^\d|^[- ]", lambda m: f"#{ord(m[0])};", plain) or "#32;"
+    )

@@ -1,0 +1,56 @@
+"""What a trace is made of."""
+
+import json
+from collections.abc import Mapping
+from typing import Any, Literal, assert_never
+
+from msgspec import Struct
+
+
+class Step(Struct, frozen=True):
+    """One thing that happens to a case."""
+
+    kind: Literal["open", "perform", "propose", "submit", "change", "wait"]
+    name: str = ""
+    """The action, or the kind of evidence that is submitted or grows too old."""
+    arguments: Mapping[str, Any] = {}
+    """When the case opens, its inputs. For evidence, those that name its subject."""
+    trusted: tuple[str, ...] = ()
+    """The arguments that came from a trusted source."""
+    result: Any = None
+    """For submitted evidence, its fields."""
+    revisions: Mapping[str, str] = {}
+    """The host's revisions that are new after it."""
+    holds: bool | None = None
+    late: bool = False
+    """Whether submitted evidence is about an earlier revision."""
+
+    def __str__(self) -> str:
+        given = ", ".join(f"{name}={_shown(value)}" for name, value in self.arguments.items())
+        given += f"; trusted: {', '.join(self.trusted)}" if self.trusted else ""
+        moved = ", ".join(f"{subject} to {now}" for subject, now in self.revisions.items())
+        result = "" if self.result in (None, {}) else f" {_shown(self.result)}"
+        match self.kind:
+            case "open":
+                at = [f"{subject} at {now}" for subject, now in self.revisions.items()]
+                terms = ", ".join(filter(None, [given, *at]))
+                return f"The case opens{terms and ' with '}{terms}."
+            case "perform":
+                did = f"returns{result}" if result else "is performed"
+                return f"{self.name}({given}) {did}{moved and ', and moves '}{moved}."
+            case "propose":
+                return f"{self.name}({given}) is proposed."
+            case "submit":
+                verdict = "holds" if self.holds else "does not hold"
+                about = f"{given and ' for '}{given}{' at an earlier revision' * self.late}"
+                return f'Someone submits that "{self.name}" {verdict}{about}{result}.'
+            case "change":
+                return f"Something outside moves {moved}."
+            case "wait":
+                return f'Time passes, until a record of "{self.name}" is too old.'
+            case _:
+                assert_never(self.kind)
+
+
+def _shown(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False, default=str)

@@ -1,0 +1,85 @@
+"""`remit check`."""
+
+import asyncio
+import os
+import signal
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+
+from remit import Rulebook, UsageError, checking, kits
+from remit.checking.search import MAX_STATES
+from remit.core.errors import suggest
+from remit.documents import dump_rulebook, load_rulebook
+from remit.hosts.cli import views
+from remit.hosts.cli.channel import Line
+from remit.hosts.cli.invocation import Invocation, subcommand
+from remit.hosts.cli.reply import FAILED, OK, STUCK, Reply
+
+_VERDICTS = {"passed": ("green", OK), "failed": ("red", FAILED), "inconclusive": ("yellow", STUCK)}
+
+
+@subcommand
+@click.argument("rules", metavar="NAME_OR_FILE")
+@click.option(
+    "--max-states",
+    metavar="N",
+    default=MAX_STATES,
+    type=click.IntRange(min=1),
+    help=f"How many states to explore before giving up ({MAX_STATES}).",
+)
+@click.option("--mermaid", is_flag=True, help="Draw the rulebook, and check nothing.")
+@click.option("--yaml", is_flag=True, help="Print it as a file to edit, and check nothing.")
+async def command(cli: Invocation, rules: str, max_states: int, mermaid: bool, yaml: bool) -> Reply:
+    """It looks for broken invariants, dead ends, unreachable outcomes and dead actions, and shows a
+    shortest way to each. It exits with 1 if it finds any, and with 4 if it is inconclusive. The
+    built-in rulebooks are software-change and incident-response.
+    """
+    if mermaid and yaml:
+        raise UsageError("Give --mermaid or --yaml, not both.")
+    rulebook = rulebook_named(rules)
+    if mermaid or yaml:
+        text = checking.mermaid(rulebook) if mermaid else dump_rulebook(rulebook)
+        lines = [[line] for line in text.removesuffix("\n").split("\n")]
+        return Reply({"mermaid" if mermaid else "yaml": text}, lines)
+
+    # Nothing else is going on, and a thread could not be stopped. So let Ctrl-C raise here.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        if asyncio.get_running_loop().remove_signal_handler(number):
+            signal.signal(number, signal.default_int_handler)
+    found = checking.check(rulebook, max_states=max_states)
+    more = cli.step("Explore more", "check", rules, "--max-states", str(10 * max_states))
+    steps = [more] if found.states >= max_states and found.unfinished else []
+    return Reply(
+        {"check": found}, list(_lines(rules, found)), (), steps, _VERDICTS[found.verdict][1]
+    )
+
+
+def rulebook_named(name: str) -> Rulebook:
+    """Return a built-in rulebook, or a file's. Write `./NAME` for a file with a built-in's name."""
+    if name in kits.RULEBOOKS:
+        return kits.rulebook(name)
+    if not (Path(name).suffix or "/" in name or os.path.lexists(name)):
+        hint = (
+            suggest(name, kits.RULEBOOKS) or f". The built-in ones are {', '.join(kits.RULEBOOKS)}"
+        )
+        raise UsageError(f'"{name}" is neither a file nor a built-in rulebook{hint}.')
+    return load_rulebook(name)
+
+
+def _lines(name: str, found: checking.Check) -> Iterator[Line]:
+    for finding in found.findings:
+        yield [(finding.headline, "bold")]
+        if finding.trace and finding.kind in ("dead_action", "unreachable_outcome"):
+            yield [("  The nearest that a case comes:", "dim")]
+        yield from ([f"  {number}. {step}"] for number, step in enumerate(finding.trace, 1))
+        yield from ([(f"  {reason}", "yellow")] for reason in finding.reasons)
+        yield []
+    yield [("The check assumes:", "dim")]
+    yield from ([(f"  - {one}", "dim")] for one in found.assumptions)
+    yield []
+    faults = views.counted(len(found.findings), "fault") if found.findings else "no fault"
+    summary = f": {name} has {faults} in {views.counted(found.states, 'state')}"
+    summary += f" so far. {found.unfinished}" if found.unfinished else "."
+    yield [(found.verdict.capitalize(), _VERDICTS[found.verdict][0]), summary]

@@ -1,0 +1,70 @@
+"""`remit explain`."""
+
+from collections.abc import Iterator
+
+import click
+
+from remit import UsageError, checking
+from remit.core.frontier import Standing
+from remit.core.shapes import parse_object
+from remit.hosts.cli import views
+from remit.hosts.cli.channel import Line
+from remit.hosts.cli.invocation import Invocation, subcommand
+from remit.hosts.cli.reply import Reply
+
+_TRUTHS = {
+    True: ("holds", "green"),
+    False: ("does not hold", "red"),
+    None: ("is unknown", "yellow"),
+}
+
+
+@subcommand
+@click.argument("name", metavar="RUN_OR_CASE")
+@click.argument("action", required=False)
+@click.argument("arguments", metavar="[JSON_ARGUMENTS]", required=False)
+async def command(cli: Invocation, name: str, action: str | None, arguments: str | None) -> Reply:
+    """It uses the words that the model is told. Without arguments, an action is blocked only if it
+    is so whatever they are. For example: remit explain order-17 refund '{"cents": 500}'
+    """
+    try:
+        given = None if arguments is None else parse_object(arguments)
+    except ValueError as error:
+        raise UsageError(f"The arguments cannot be read: {error}.") from None
+    async with cli.journal() as journal:
+        found = await checking.explain(journal, name, action, given)
+    lines = [line for one in found.frontier.items() for line in _action(*one)]
+    seen = ", ".join(f"{subject} {at[:12]}" for subject, at in found.revisions.items())
+    remarks: list[Line] = [[(f"At the revisions last recorded: {seen}.", "dim")]] if seen else []
+    return Reply({"explanation": found}, lines if action else [*_case(found, lines)], remarks)
+
+
+def _action(name: str, one: Standing) -> Iterator[Line]:
+    if one.status == "admissible":
+        yield [(name, "bold"), " is ", ("admissible", "green"), "."]
+    elif one.status == "needs_approval":
+        yield [(name, "bold"), " ", ("needs the capability", "yellow"), f" {one.capability}."]
+    elif one.awaits:
+        yield [(name, "bold"), " ", ("waits for outside evidence", "yellow"), ":"]
+    else:
+        yield [(name, "bold"), " is ", ("blocked", "red"), ":"]
+    yield from (["  ", reason] for reason in one.reasons)
+
+
+def _case(found: checking.Explanation, actions: list[Line]) -> Iterator[Line]:
+    state = f'is closed as "{found.closed}"' if found.closed else "is open"
+    yield [f"The case {views.exact(found.case_id)} {state}. As {found.run_id} sees it:"]
+    yield []
+    yield from actions
+    if found.claims or found.obligations or found.outcomes:
+        yield []
+    for name, truth in found.claims.items():
+        yield ["The claim ", (name, "bold"), " ", _TRUTHS[truth], "."]
+    for what, each, words in [
+        ("obligation", found.obligations, ("is met", "is open")),
+        ("outcome", found.outcomes, ("is true", "is not reached")),
+    ]:
+        for name, reasons in each.items():
+            verdict = (words[1], "yellow") if reasons else (words[0], "green")
+            yield [f"The {what} ", (name, "bold"), " ", verdict, ":" if reasons else "."]
+            yield from (["  ", reason] for reason in reasons)
