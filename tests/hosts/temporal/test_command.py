@@ -9,8 +9,10 @@ from pathlib import Path
 import pytest
 
 from remit import Agent, Context, tool
+from remit.documents import load_agent
 from remit.testing import ScriptedProvider, call
 from tests.chaos.temporal import ROOT, environment, start_worker
+from tests.model_server import ModelServer
 
 DEPS = "deps"
 HERE = "tests.hosts.temporal.test_command"
@@ -76,10 +78,20 @@ async def test_a_second_signal_leaves_the_run_to_another_worker(site, worker, tm
         assert (await site.scheduler.wait(run_id)).effects[0].result == "second"
 
 
+async def test_a_document_names_an_agent(site, address, tmp_path, monkeypatch):
+    path = tmp_path / "agent.yaml"
+    path.write_text("format: remit.agent/1\nname: greeter\nmodel: openai-chat:m\n")
+    with ModelServer(["Hello."]) as model:
+        monkeypatch.setenv("OPENAI_BASE_URL", model.base_url)
+        run_id = await site.scheduler.submit(load_agent(path), "Go.")
+        with ending(start_worker(address, site.journal, path, "--queue", site.queue, **PIPES)):
+            assert (await site.scheduler.wait(run_id)).text == "Hello."
+
+
 @pytest.mark.parametrize(
     ("name", "message"),
     [
-        ("agent", "must be MODULE:ATTRIBUTE"),
+        ("absent.yaml", "absent.yaml"),
         ("json:agent", "cannot be loaded"),
         ("json:loads", "takes agents"),
     ],

@@ -10,10 +10,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from remit import RateCard, RemitError, Runtime, UsageError
+from remit import RateCard, RemitError, UsageError
 from remit.core.errors import describe
+from remit.documents import Deployment, Document
+from remit.hosts.cli import following, options
 from remit.hosts.cli.channel import Channel
+from remit.hosts.cli.commands import run
 from remit.hosts.cli.invocation import Invocation, subcommand
+from remit.hosts.cli.location import load_deployment
 from remit.hosts.cli.reply import CANCELLED, Reply
 
 if TYPE_CHECKING:
@@ -23,13 +27,13 @@ NAME = "MODULE:ATTRIBUTE"
 
 
 @subcommand
-@click.argument("agents", metavar=f"{NAME}...", nargs=-1, required=True)
+@click.argument("agents", metavar="AGENT...", nargs=-1, required=True)
 @click.option(
     "--temporal", metavar="HOST:PORT", help="By default TEMPORAL_ADDRESS, or localhost:7233."
 )
 @click.option("--queue", metavar="NAME", default="remit", help="Temporal's task queue (remit).")
 @click.option("--deps", metavar=NAME, help="What tools get as ctx.deps.")
-@click.option("--authority", metavar=NAME, help="Without one, every capability needs approval.")
+@click.option("--authority", metavar=NAME, help="By default the deployment's, or else approval.")
 @click.option("--rates", metavar="FILE", help="A rate card. Without one, cost is unknown.")
 @click.option(
     "--concurrency",
@@ -38,6 +42,7 @@ NAME = "MODULE:ATTRIBUTE"
     default=100,
     help="The most runs that are live here at once (100).",
 )
+@options.trace
 async def command(
     cli: Invocation,
     agents: tuple[str, ...],
@@ -48,8 +53,8 @@ async def command(
     rates: str | None,
     concurrency: int,
 ) -> Reply:
-    """Name each agent as MODULE:ATTRIBUTE, from the current directory. Temporal's own variables and
-    profiles give the namespace, TLS and API key.
+    """Each AGENT is a remit.agent/1 file, or MODULE:ATTRIBUTE from the current directory.
+    Temporal's own variables and profiles give the namespace, TLS and API key.
 
     Ctrl-C or SIGTERM waits for the live runs to stop. A second one leaves them to other workers.
     Neither cancels a run.
@@ -57,12 +62,15 @@ async def command(
     from remit.hosts.temporal import Worker
 
     sys.path.insert(0, "")
-    loaded, given = [_load(name) for name in agents], _load(deps)
-    terms = {"authority": _load(authority), "rates": RateCard.load(rates) if rates else None}
+    deployment, card = load_deployment(cli.deployment), RateCard.load(rates) if rates else None
+    loaded, given = [_agent(name, deployment) for name in agents], _load(deps)
+    hosting = following.hosting(cli, deployment, card, create=True, authority=_load(authority))
     client = await _connect(temporal)
     logging.getLogger("remit").addHandler(_Log(cli.err))
-    async with cli.journal(create=True) as journal, Runtime(journal, **terms) as runtime:
-        worker = Worker(runtime, client, loaded, deps=given, queue=queue, concurrency=concurrency)
+    async with hosting as (runtime, sink):
+        worker = Worker(
+            runtime, client, loaded, deps=given, sink=sink, queue=queue, concurrency=concurrency
+        )
         working = asyncio.create_task(worker.run())
 
         def drain() -> None:
@@ -80,6 +88,10 @@ async def command(
         except RuntimeError as error:
             raise RemitError(f"Temporal refused this worker: {error}") from None
     return Reply({})
+
+
+def _agent(name: str, deployment: Deployment) -> Any:
+    return _load(name) if ":" in name else run.load(Document.read(name), deployment)
 
 
 def _load(name: str | None) -> Any:
