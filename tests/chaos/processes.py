@@ -102,7 +102,7 @@ class Trial:
 
     def kills(self, wanted):
         """Only a kill that lands between a call's first event and its last is counted."""
-        while self.figures["kills"] < wanted:
+        while self.figures["kills"] < wanted and not self._caught:
             job = self._job()
             for _ in range(100):
                 if self.figures["kills"] == wanted:
@@ -119,7 +119,7 @@ class Trial:
 
     def races(self, wanted):
         """Racers meet a run that is new, approved, resolved or left by a killed process."""
-        while self.figures["races"] < wanted:
+        while self.figures["races"] < wanted and not self._caught:
             job, statuses = self._job(), set()
             while self.figures["races"] < wanted and statuses <= {"needs_approval", "in_doubt"}:
                 if self.random.random() < 0.5 and self._kill(job).end() == "completed":
@@ -156,6 +156,10 @@ class Trial:
 
     def verify(self):
         self.figures["damaged"] += self._outside(lambda r: audit.verify(r.journal)).fault_count
+
+    @property
+    def _caught(self):
+        return self.sabotage and self.figures["repeated"]
 
     def _job(self):
         self._jobs += 1

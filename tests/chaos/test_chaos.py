@@ -30,7 +30,7 @@ def test_kills_and_races_repeat_lose_and_strand_nothing(journal):
 
 
 @pytest.mark.parametrize(
-    ("guard", "size"), [("intents", {"kills": 25}), ("exclusion", {"races": 3})]
+    ("guard", "size"), [("intents", {"kills": 300}), ("exclusion", {"races": 50})]
 )
 def test_without_a_guard_the_trial_fails(guard, size):
     code, figures = trial("sqlite", sabotage=guard, **size)

@@ -25,7 +25,8 @@ def freeze(event):
         if event.action == "ship":
             os.kill(os.getpid(), signal.SIGSTOP)
 
-print(asyncio.run(Runtime(sys.argv[1]).run(orders.agent, **json.loads(sys.argv[2]), sink=freeze)).status)
+runtime, job = Runtime(sys.argv[1]), json.loads(sys.argv[2])
+print(asyncio.run(runtime.run(orders.agent, **job, sink=freeze)).status)
 """
 CUT = """
     SELECT pg_terminate_backend(pid, 10000) FROM pg_stat_activity
