@@ -88,7 +88,7 @@ async def test_approval_is_asked_for_even_on_the_last_step(runtime, shop):
 
 async def test_the_principal_cannot_approve_unless_the_rule_says_so(runtime, shop):
     run = await start(runtime, shop.agent())
-    for name in ("support", " SUPPORT "):
+    for name in ("support", " SUPPORT ", "\uff53upport"):
         with pytest.raises(UsageError, match="someone else must approve"):
             await runtime.approve(run.pending[0].id, by=name)
     with pytest.raises(UsageError, match="printable"):

@@ -242,7 +242,7 @@ class CaseState:
             case r.Refusal(number, reason):
                 run.answer(run.conversation[number - 1], reason, error=True)
             case r.Told(text, standings):
-                run.refusal = text if run.final_turn else run.refusal
+                run.refusal = text.removeprefix("[Remit] ") if run.final_turn else run.refusal
                 run.history.append(Prompt(text))
                 run.told.update(standings)
             case r.Compacted():

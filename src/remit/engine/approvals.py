@@ -29,8 +29,10 @@ async def _consult(ex: Execution, valid: Valid, capability: str) -> Answer:
     commission, resources = ex.run.started.commission, ex.services.resources
     question = Question(commission, capability, valid.action.name, valid.arguments.data, resources)
     try:
-        with ex.interrupts.scope(AUTHORITY_SECONDS):
+        with ex.interrupts.scope(AUTHORITY_SECONDS) as scope:
             answer = await resources.call(authority, question)
+        if scope.fired:  # A thread cannot be stopped, but a late answer is none.
+            raise TimeoutError(f"no answer within {AUTHORITY_SECONDS} s")
         if isinstance(answer, Answer) and isinstance(getattr(answer, "reason", ""), str):
             return answer
         failure = f"It answered {answer!r:.200}, and must answer Grant(), Ask() or Deny()."
@@ -91,6 +93,6 @@ async def _preview(
 
 
 def waiting_for(pending: Sequence[Approval]) -> r.Stopped:
-    wanted = ", ".join(f"{one.action} needs {one.capability} ({one.id})" for one in pending)
+    wanted = ", ".join(f"{one.action} needs approval ({one.id})" for one in pending)
     reason = f"{wanted or 'Its approval has just been decided'}. Approve or deny, then resume."
     return r.Stopped(r.Status.NEEDS_APPROVAL, reason)

@@ -89,10 +89,10 @@ class Interrupts:
 
 
 class Scope:
-    __slots__ = ("_cancelling", "_fired", "_owner", "_seconds", "_task", "_timer", "since")
+    __slots__ = ("_cancelling", "fired", "_owner", "_seconds", "_task", "_timer", "since")
 
     def __init__(self, owner: Interrupts, seconds: float | None) -> None:
-        self._owner, self._seconds, self._fired = owner, seconds, False
+        self._owner, self._seconds, self.fired = owner, seconds, False
         self._timer: asyncio.TimerHandle | None = None
         self.since: float | None = time.monotonic()
         """The timeout counts from here. Move it to show progress, or clear it to pause."""
@@ -113,14 +113,14 @@ class Scope:
         self._owner.scopes.discard(self)
         if self._timer:
             self._timer.cancel()
-        ours = self._fired and self._task.uncancel() <= self._cancelling
+        ours = self.fired and self._task.uncancel() <= self._cancelling
         if ours and isinstance(error, asyncio.CancelledError):
             self._owner.check()
             raise TimeoutError(f"no answer within {self._seconds:g} s") from None
 
     def interrupt(self) -> None:
-        if not self._fired:
-            self._fired = True
+        if not self.fired:
+            self.fired = True
             self._task.cancel()
 
     def _expire(self, seconds: float) -> None:
