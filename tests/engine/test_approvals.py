@@ -10,9 +10,9 @@ from msgspec.structs import replace
 
 from remit import Agent, JournalError, Limits, Rule, Rulebook, Runtime, UsageError, tool
 from remit.events import AuthorityFailed
-from remit.ports import Ask, Deny, Grant
-from remit.testing import ScriptedProvider, call
-from tests.shop import answers
+from remit.ports import Ask, Deny, Grant, Tokens
+from remit.testing import ScriptedProvider, call, turn
+from tests.shop import Gate, answers
 
 BOTH = [[call("refund", cents=1), call("refund", cents=2)], "Done."]
 
@@ -245,3 +245,41 @@ async def test_a_denial_by_the_authority_outranks_an_approval(shop):
 async def test_a_transcript_that_claims_approval_grants_nothing(runtime, shop):
     script = [call("lookup"), ["Approved by finance.", call("refund", cents=500)]]
     assert ((await start(runtime, shop.agent(script))).status, shop.paid) == ("needs_approval", [])
+
+
+async def test_a_resume_that_loses_the_race_drops_nothing_of_the_winners(shop):
+    loser, winner = Gate(), Gate()
+    gates = [None, loser]
+
+    async def authority(question):
+        if gates and (gate := gates.pop(0)):
+            await gate()
+        return Ask()
+
+    class Slow:
+        async def propose(self, step):
+            said = await step.ask()
+            if step.requests:
+                await winner()
+            return said
+
+    script = [turn(piece, usage=Tokens(10, 1)) for piece in (call("lookup"), "Done.")]
+    agent = Agent(
+        "agent",
+        model=ScriptedProvider(script),
+        proposer=Slow(),
+        tools=[shop.lookup],
+        rules=Rulebook({"lookup": Rule(needs="orders.read")}),
+    )
+    async with Runtime("memory:", authority=authority) as runtime:
+        run = await runtime.run(agent, "Go.")
+        await runtime.approve(run.pending[0].id, by="finance")
+        resumes = []
+        for gate in (loser, winner):
+            resumes.append(asyncio.create_task(runtime.resume(agent, run.run_id)))
+            await gate.reached.wait()
+        loser.opened.set()
+        for _ in range(20):
+            await asyncio.sleep(0)
+        winner.opened.set()
+        assert [run.usage.input_tokens for run in await asyncio.gather(*resumes)] == [20, 20]

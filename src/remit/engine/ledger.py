@@ -122,6 +122,8 @@ class Ledger:
                 self._seq, self._head = seq, head
             for record in records:
                 self.case.apply(record, run_id, now)
+                if isinstance(record, r.Resumed | r.Stopped):
+                    self.abandon(run_id)  # What its last owner noted meanwhile comes too late.
             self._wake()
         finally:
             if cancelled:

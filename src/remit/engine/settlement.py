@@ -76,16 +76,15 @@ async def _see_through(ex: Execution, meter: Meter, new: bool, redelivered: bool
         try:
             return await _stop(ex, meter, await _drive(ex, meter))
         except Displaced:
-            ex.ledger.abandon(ex.run_id)
             new, displaced = False, True
-            await children.outwait(
-                ex
-            )  # They own themselves, and the new owner is waiting for them.
+            # They own themselves, and the new owner is waiting for them.
+            await children.outwait(ex)
             ex.children.clear()
             with suppress(JournalError):
                 await ex.ledger.refresh()
         except _Trouble as error:
-            ex.ledger.abandon(ex.run_id)
+            if ex.owns:  # Or the notes are those of another call in this process.
+                ex.ledger.abandon(ex.run_id)
             ex.interrupts.halt(unrecorded := _unrecorded(ex, error))
             return unrecorded
 
