@@ -34,13 +34,19 @@ def reason(about: str) -> Callable[[F], F]:
     return click.option("--reason", default="", help=about)
 
 
+def trace(body: F) -> F:
+    """Add `--trace`, which reaches the subcommand as `cli.trace`."""
+    about = "Append the events to FILE as JSON Lines, without their content."
+    return click.option("--trace", metavar="FILE", help=about)(body)
+
+
 def limit_words(name: str, value: object) -> list[str]:
     """Return the words that set one limit."""
     return [_flag(name), str(value)] if name in LIMIT_FLAGS else ["--limit", f"{name}={value}"]
 
 
 def settings(body: F) -> F:
-    """Add the options for the model, limits and prices. Pass them on to `Settings.changed`."""
+    """Add `trace`, and the options for the model, limits and prices for `Settings.changed`."""
     options = [
         click.option(
             "--model", metavar="PREFIX:MODEL", help="Such as anthropic:MODEL or ollama:MODEL."
@@ -64,6 +70,7 @@ def settings(body: F) -> F:
             multiple=True,
             help="Any other limit, such as seconds=7200 or model_calls=20. Repeatable.",
         ),
+        trace,
     ]
     for option in reversed(options):
         body = option(body)

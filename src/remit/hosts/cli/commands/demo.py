@@ -67,6 +67,7 @@ _SCRIPT: list[Item] = [
 
 @subcommand
 @options.by("Who the agent works for")
+@options.trace
 async def command(cli: Invocation, by: str) -> Reply:
     """Only the model is scripted: the repository, the tests, the refusal and the merge are real.
     All of it, with a journal unless you name one, is in a new temporary folder.
