@@ -7,7 +7,8 @@ from remit.core import predicates as p
 from remit.core.evaluation import OPEN, Scene, evaluate, value
 from remit.core.facts import Evidence
 from remit.core.rulebook import CASE, Rulebook
-from remit.core.values import MISSING, dig, encode
+from remit.core.selection import selected
+from remit.core.values import MISSING, encode
 
 _MUST = {
     "eq": "be",
@@ -62,7 +63,7 @@ def _obstacles(predicate: p.Predicate, scene: Scene, want: bool) -> Iterator[str
             yield f'The claim "{name}" must {"" if want else "not "}hold.'
             yield from _obstacles(scene.rulebook.claims[name], scene, want)
         case p.Trusted(path):
-            argument = dig(scene.arguments, path)
+            argument = selected(scene.arguments, path)
             if argument is MISSING or scene.origin_of is None:
                 yield f'"{path}" must {"" if want else "not "}come from a trusted source.'
             else:

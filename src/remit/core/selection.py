@@ -13,7 +13,7 @@ from remit.core.values import MISSING, dig
 
 OPENERS = "\"'`([{<*\u2018\u201c\u00ab"
 CLOSERS = "\"'`)]}>*\u2019\u201d\u00bb.,;:!?"
-_LISTS = list | tuple | set | frozenset
+_LISTS = (list, tuple, set, frozenset)
 _LINK = re.compile(
     r"[^.][.\u3002][^\W\d_][\w-]"  # A domain, an email address or a file.
     r"|\d[.\u3002]\d{1,3}[.\u3002]\d"  # An IP address.
@@ -30,7 +30,7 @@ def select(value: Any, path: str) -> Iterator[Any]:
         yield value
         return
     items: Any
-    if step == "*" and isinstance(value, dict | _LISTS):
+    if step == "*" and isinstance(value, (dict, *_LISTS)):
         items = value.values() if isinstance(value, dict) else value
     elif step == "@keys" and isinstance(value, dict):
         items = value.keys()
@@ -50,7 +50,7 @@ def selected(arguments: Any, path: str) -> Any:
 
 def scalars(value: Any) -> Iterator[Any]:
     """Yield every text, number and truth value within a value, keys included."""
-    if isinstance(value, dict | _LISTS):
+    if isinstance(value, (dict, *_LISTS)):
         for item in (*value, *value.values()) if isinstance(value, dict) else value:
             yield from scalars(item)
     elif value is not None:
