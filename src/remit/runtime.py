@@ -13,7 +13,7 @@ from remit.agent import Agent
 from remit.core import values
 from remit.core.errors import UsageError
 from remit.core.facts import Evidence
-from remit.core.records import Status
+from remit.core.records import Status, implicit_case
 from remit.core.results import Approval, Effect, Output_co, Report, Run, pending_of, report_of
 from remit.engine import decisions
 from remit.engine.decisions import storable
@@ -275,7 +275,7 @@ class Runtime:
             if (
                 self._unnamed
                 and run.status is Status.COMPLETED
-                and run.case_id == f"run:{run.run_id}"
+                and run.case_id == implicit_case(run.run_id, None)
             ):
                 self._unnamed.discard(run.case_id)
             return run

@@ -49,8 +49,20 @@ async def test_once_means_once_per_case_whatever_the_arguments(runtime, other, s
     assert shop.paid == [1]
     await runtime.run(unguarded(shop), "Go.", case="d")
     assert shop.paid == [1, 1]
-    with pytest.raises(UsageError, match="needs case="):
-        await runtime.run(unguarded(shop), "Go.")
+
+
+@pytest.mark.parametrize("session", [None, "chat"])
+async def test_without_a_named_case_only_the_once_action_is_refused(runtime, shop, session):
+    run = await runtime.run(shop.agent(), "Go.", session=session)
+    assert (run.status, [one.action for one in run.effects]) == ("completed", ["lookup"])
+    assert "needs case=" in run.requests[1].reason
+
+
+async def test_a_conversation_keeps_its_named_case_for_once(runtime, shop):
+    agent = unguarded(shop, ["Hello.", *TWICE])
+    await runtime.run(agent, "Hi.", case="c", session="chat")
+    await runtime.run(agent, "Go.", session="chat")
+    assert shop.paid == [1]
 
 
 async def test_a_key_from_arguments_is_unique_across_cases(runtime, other, shop):

@@ -66,8 +66,7 @@ async def start(ex: Execution, job: Job) -> bool:
             raise UsageError(
                 f'The conversation "{job.session}" is on case "{spoken}", not "{job.case}".'
             )
-        implicit = f"session:{job.session}" if job.session else f"run:{ex.run_id}"
-        case_id = holder or job.case or spoken or implicit
+        case_id = holder or job.case or spoken or r.implicit_case(ex.run_id, job.session)
         ex.ledger = ex.services.ledger(case_id, keep=bool(job.case or job.session))
         if holder or job.case or job.session:
             await ex.ledger.refresh()
@@ -124,7 +123,7 @@ def _check_same(run: RunState, job: Job, agent: str) -> None:
     if not job.redeliverable:
         raise UsageError(f'The ids port gave "{run.run_id}", which this journal has already.')
     started, case_id = run.started, run.started.commission.case_id
-    implicit = job.case is None and (job.session or case_id == f"run:{run.run_id}")
+    implicit = job.case is None and (job.session or case_id == r.implicit_case(run.run_id, None))
     same = {
         "agent": started.agent == agent,
         "task": started.task == job.task,

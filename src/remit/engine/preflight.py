@@ -17,9 +17,6 @@ def check_job(agent: Definition, job: Job, limits: Limits, *, lasting: bool) -> 
             f'{what} needs a journal that outlives the call: Runtime(journal="remit.db"). '
             'For a test, Runtime(journal="memory:") will do.'
         )
-    once = any(rule.once is True for one in rulebooks for rule in one.rules.values())
-    if once and job.case is None:
-        raise UsageError("once=True means once per case, so the run needs case=, such as an order.")
 
 
 def check_call(agent: Definition, job: Job | None, limits: Limits, rates: Rates | None) -> None:
