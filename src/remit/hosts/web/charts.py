@@ -1,0 +1,105 @@
+"""Usage as stacked bars. An unknown amount is drawn as unknown, and never as zero."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from datetime import date, timedelta
+from math import ceil
+
+from msgspec import Struct
+
+from remit.audit import GroupSpend
+from remit.core.summaries import add_up, counts, figures
+from remit.core.usage import StepUsage, Totals
+from remit.hosts.display import dollars
+
+MAX_BARS = 64
+COLOURS = 6
+
+
+class Bar(Struct, frozen=True):
+    label: str
+    parts: Sequence[int]
+    """What is known, for each of the chart's series."""
+    unknown: bool
+    """Whether there is more than that."""
+
+
+class Chart(Struct, frozen=True):
+    title: str
+    series: Sequence[str]
+    bars: Sequence[Bar]
+    money: bool = False
+
+    @property
+    def top(self) -> int:
+        return max((sum(bar.parts) for bar in self.bars), default=0)
+
+    def amount(self, number: int) -> str:
+        return dollars(number) if self.money else f"{number:,}"
+
+
+def total(parts: Iterable[Totals]) -> Totals:
+    return Totals(**figures(add_up(map(counts, parts))))
+
+
+def step_groups(steps: Sequence[StepUsage]) -> list[tuple[str, Totals]]:
+    """Return each step's totals, or for a long run, those of each stretch of steps."""
+    size = max(ceil(len(steps) / MAX_BARS), 1)
+    groups = (steps[first : first + size] for first in range(0, len(steps), size))
+    return [
+        (f"Steps {one[0].step} to {one[-1].step}" if one[1:] else f"Step {one[0].step}", total(one))
+        for one in groups
+    ]
+
+
+def step_charts(groups: Sequence[tuple[str, Totals]]) -> tuple[Chart, Chart]:
+    tokens = [
+        Bar(name, (one.at_least.input_tokens, one.at_least.output_tokens), one.input_tokens is None)
+        for name, one in groups
+    ]
+    cost = [
+        Bar(name, (one.at_least.cost_micro_usd,), one.cost_micro_usd is None)
+        for name, one in groups
+    ]
+    return Chart("Tokens by step", ("in", "out"), tokens), Chart("Cost by step", ("",), cost, True)
+
+
+def by_day(spend: Iterable[GroupSpend]) -> list[tuple[str, Totals]]:
+    return _regrouped(spend, 0)
+
+
+def by_agent(spend: Iterable[GroupSpend]) -> list[tuple[str, Totals]]:
+    """The agent that spent most is first."""
+    totals = _regrouped(spend, 1)
+    return sorted(totals, key=lambda one: (-_known(one[1], True), -_known(one[1], False), one[0]))
+
+
+def _regrouped(spend: Iterable[GroupSpend], place: int) -> list[tuple[str, Totals]]:
+    """Total by one of day and agent what was grouped by both."""
+    groups: dict[str, list[Totals]] = defaultdict(list)
+    for one in spend:
+        groups[one.group[place]].append(one)
+    return [(name, total(parts)) for name, parts in groups.items()]
+
+
+def day_chart(spend: Sequence[GroupSpend], agents: Sequence[str], since: date, days: int) -> Chart:
+    """Chart cost, or tokens if no cost is known. The agents past the first few share a colour."""
+    money = any(one.at_least.cost_micro_usd for one in spend)
+    series = agents if len(agents) <= COLOURS else [*agents[: COLOURS - 1], "all others"]
+    places = {agent: min(place, COLOURS - 1) for place, agent in enumerate(agents)}
+    amounts, unknown = Counter[tuple[str, int]](), set()
+    for one in spend:
+        day, agent = one.group
+        amounts[day, places[agent]] += _known(one, money)
+        if (one.cost_micro_usd if money else one.input_tokens) is None:
+            unknown.add(day)
+    bars = [
+        Bar(day, [amounts[day, place] for place in range(len(series))], day in unknown)
+        for day in (str(since + timedelta(number)) for number in range(days))
+    ]
+    return Chart("Cost by day" if money else "Tokens by day", series, bars, money)
+
+
+def _known(totals: Totals, money: bool) -> int:
+    least = totals.at_least
+    return least.cost_micro_usd if money else least.input_tokens + least.output_tokens

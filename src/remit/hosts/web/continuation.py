@@ -1,0 +1,31 @@
+"""Who takes a stopped run further: a worker, a command, or the program that started it."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from remit import Report, Status
+from remit.hosts.cli import stops
+from remit.hosts.cli.invocation import Invocation
+from remit.hosts.cli.reply import shell_line
+
+WORKER = "remit.worker"
+_ON_THE_PAGES = ("approve", "deny", "resolve", "show")
+
+
+class Continuation(Struct, frozen=True):
+    commands: Sequence[tuple[str, str]]
+    """What each is for, and its line."""
+    text: str = ""
+
+
+def continuation(cli: Invocation, run: Report) -> Continuation:
+    """`run` is a root."""
+    steps = [step for step in stops.steps(cli, run) if step.action not in _ON_THE_PAGES]
+    text = stops.how_to_resume(run) if stops.elsewhere(run) else ""
+    if WORKER in run.metadata and (run.status is None or run.status.waiting):
+        steps = [step for step in steps if step.action != "resume"]
+        text = f'A worker on the queue "{run.metadata[WORKER]}" will continue this run.'
+    elif run.status is not Status.COMPLETED and run.status is not None:
+        text = f"No worker will continue this run. {text}".strip()
+    return Continuation([(step.about, shell_line(step.argv)) for step in steps], text)

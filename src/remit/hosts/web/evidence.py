@@ -1,0 +1,33 @@
+"""A case's evidence, and whether each record still counts."""
+
+from datetime import datetime
+from typing import Literal
+
+from remit import Evidence
+from remit.checking import Explanation
+from remit.core.admission import scene_of
+from remit.core.fold import CaseState
+from remit.core.rulebook import CASE
+
+
+def latest_first(case: CaseState) -> list[Evidence]:
+    every = (records for about, records in case.facts.evidence.items() if about[2] is None)
+    return sorted((one for records in every for one in records), key=lambda one: -one.moment)
+
+
+def standings(
+    case: CaseState, seen: Explanation, records: list[Evidence], now: datetime
+) -> list[Literal["current", "lapsed", "set aside"]]:
+    """A record is set aside for a later one, or because it had to be independent and is not."""
+    run = case.runs[seen.run_id]
+    scene = scene_of(case, run, case.rulebook_of(run), seen.revisions, now)
+
+    def standing(one: Evidence) -> Literal["current", "lapsed", "set aside"]:
+        terms = scene.rulebook.kind(one.kind)
+        hosted = None if terms.subject == CASE else seen.revisions.get(one.subject)
+        revision = hosted or case.facts.revision_of(terms.subject, one.subject)
+        if one.revision != revision or (terms.max_age and now - one.at > terms.max_age):
+            return "lapsed"
+        return "current" if one in scene.records(one.kind, one.subject, revision) else "set aside"
+
+    return [standing(one) for one in records]

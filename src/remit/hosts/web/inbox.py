@@ -1,0 +1,113 @@
+"""What waits in a whole journal, oldest first.
+
+A decision changes no run's row, so only a case's records say what waits. Folding thousands of cases
+for each page would take seconds. So this remembers what waits on each, and reads what has changed.
+"""
+
+import asyncio
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import datetime
+from heapq import nsmallest
+
+from msgspec import Struct
+
+from remit import JournalError, Status
+from remit.hosts.web.cases import Cases
+from remit.hosts.web.waits import Wait, waits
+from remit.ports import Journal
+
+PAGE_WAITS = 20
+LAP_CASES = 200
+"""How many cases each lap asks for news, in turn. The ones on a page are always asked."""
+TOGETHER_CASES = 20
+_WAITING = [status for status in Status if status.waiting]
+
+
+class _Known(Struct, gc=False):
+    seq: int
+    waits: tuple[Wait, ...]
+
+
+_UNREAD = _Known(0, ())
+
+
+class Page(Struct):
+    waits: list[Wait]
+    more: bool
+    total: int
+    """Past `LAP_CASES`, it may lag behind decisions that were made elsewhere."""
+
+
+class Inbox:
+    def __init__(self, journal: Journal, cases: Cases) -> None:
+        self._journal, self._cases = journal, cases
+        self._known: dict[str, _Known] = {}
+        """The case that has gone longest unasked is first."""
+        self._rows: set[tuple[str, str, datetime]] = set()
+        self._lapping = asyncio.Lock()
+        self._rested_at = 0.0
+        self._behind: asyncio.Task[None] | None = None
+
+    async def page(self, after: Wait | None, now: datetime) -> Page:
+        page = await self._checked(after, now)
+        if not page.more or len(self._known) <= LAP_CASES:
+            await self.lap()
+            return await self._checked(after, now)
+        # What is new comes last, so it can change no more of a full page than the total.
+        if time.monotonic() > self._rested_at and not self._lapping.locked():
+            self._behind = asyncio.create_task(self._lap_behind())
+        return page
+
+    async def lap(self) -> None:
+        """Take in the runs that have begun or ceased to wait."""
+        async with self._lapping:
+            began = time.monotonic()
+            found = await self._journal.runs(statuses=_WAITING)
+            rows = {(row.case_id, row.run_id, row.updated_at) for row in found}
+            waiting = {row.case_id for row in found}
+            self._known = {name: one for name, one in self._known.items() if name in waiting}
+            changed = {row[0] for row in rows ^ self._rows} & waiting
+            unanswered = [name for name, one in self._known.items() if one.waits]
+            await self._read([*changed, *unanswered[:LAP_CASES]])
+            self._rows = rows
+            # Laps that nobody waits for take no more than a tenth of the time.
+            self._rested_at = time.monotonic() + min(9 * (time.monotonic() - began), 10)
+
+    async def aclose(self) -> None:
+        if self._behind is not None:
+            self._behind.cancel()
+            await asyncio.wait([self._behind])
+
+    async def _lap_behind(self) -> None:
+        await asyncio.sleep(0.1)  # The page that asked for it reads its cases first.
+        with suppress(JournalError):  # The next page that meets it reports it.
+            await self.lap()
+
+    async def _checked(self, after: Wait | None, now: datetime) -> Page:
+        fresh: set[str] = set()
+        while True:
+            live = [w for one in self._known.values() for w in one.waits if not w.expired(now)]
+            first = nsmallest(PAGE_WAITS + 1, (w for w in live if after is None or w > after))
+            if not (stale := {wait.case_id for wait in first} - fresh):
+                return Page(first[:PAGE_WAITS], len(first) > PAGE_WAITS, len(live))
+            await self._read(stale)
+            fresh |= stale
+
+    async def _read(self, case_ids: Iterable[str]) -> None:
+        names = list(dict.fromkeys(case_ids))
+        for first in range(0, len(names), TOGETHER_CASES):
+            await asyncio.gather(*map(self._read_one, names[first : first + TOGETHER_CASES]))
+
+    async def _read_one(self, case_id: str) -> None:
+        known = self._known.get(case_id, _UNREAD)
+        # Restoring a damaged case adds no record to it.
+        damaged = any(wait.kind == "damage" for wait in known.waits)
+        if entries := await self._journal.read(case_id, 0 if damaged else known.seq):
+            whole = entries[0].seq == 1
+            case = await (self._cases.fold(entries) if whole else self._cases.load(case_id))
+            known = _Known(len(case.entries), tuple(waits(case)))
+        # Another reading may have begun later and ended sooner.
+        other = self._known.pop(case_id, _UNREAD)
+        self._known[case_id] = other if other.seq > known.seq and not damaged else known
