@@ -91,6 +91,9 @@ class RunState:
         self.shortened: bool = before.shortened if before else False
         """Whether the history holds less than the journal does."""
         self.told: dict[str, str] = dict(before.told) if before else {}
+        self.compactions: int = before.compactions if before else 0
+        self.measured: dict[str, tuple[int, int]] = dict(before.measured) if before else {}
+        """For each series of requests, the latest one's bound and the input that it was billed."""
 
         self.labels: list[str | None] = []
         """One for each step taken."""
@@ -102,6 +105,8 @@ class RunState:
         """The latest refusal in those steps."""
         self.reads: set[int] = set()
         self.tally = Tally()
+        self.served: dict[str, dict[str, bool]] = parent.served if parent else {}
+        """Who has answered for each requested model in the tree, and whether it wrote a cache."""
 
         self.spends: list[Spend] = []
         """Its own, without its children's."""
@@ -248,6 +253,7 @@ class CaseState:
             case r.Compacted():
                 run.history = history.compact(run.history, run.started.task, record)
                 run.shortened = True
+                run.compactions += 1
                 if record.drop:
                     run.told.clear()
             case r.ApprovalAsked():
@@ -334,6 +340,11 @@ def _charge(run: RunState, record: r.Called | r.Returned | r.Reported, at: datet
             called, spend = run.calls.pop(record.call)
             spend.model, spend.tokens, spend.cost_micro_usd = record.model, used, paid
             held = called.reserved_tokens, called.reserved_micro_usd
+            if used and used.input_tokens:
+                served = run.served.setdefault(called.model, {})
+                served[record.model] = served.get(record.model) or bool(used.cache_write_tokens)
+                if called.series:
+                    run.measured[called.series] = called.bound, used.input_tokens
         else:
             run.spends.append(Spend(record.step, at, None, used, paid))
         tokens = 0 if used is None else used.input_tokens + used.output_tokens - held[0]

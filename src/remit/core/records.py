@@ -147,6 +147,10 @@ class Called(_Record, frozen=True):
     model: str
     reserved_tokens: int = 0
     reserved_micro_usd: int = 0
+    series: str | None = None
+    """Under a cap, a digest that is shared by requests which each extend the last."""
+    bound: int = 0
+    """In a series, the provider's bound on the input."""
 
 
 class Returned(_Record, frozen=True):

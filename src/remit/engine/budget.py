@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
+from remit.core import values
 from remit.core.errors import UsageError
 from remit.core.limits import LimitReached
 from remit.core.pricing import PICO_PER_MICRO, Price
@@ -14,7 +15,7 @@ from remit.core.records import Called
 from remit.core.usage import Tokens
 from remit.engine.execution import Execution
 from remit.engine.ledger import Decision
-from remit.ports import Bound, Message, ModelRequest, Pass, Provider
+from remit.ports import Bound, ModelRequest, Pass, Provider
 
 _DATE = re.compile(r"[-@](\d{4}-\d{2}-\d{2}|\d{8}|\d{4})")
 
@@ -22,38 +23,30 @@ _DATE = re.compile(r"[-@](\d{4}-\d{2}-\d{2}|\d{8}|\d{4})")
 class Reservation(Struct, frozen=True):
     called: Called
     allowance: int | None
-    bound: Bound | None = None
-    """As the provider gave it. `None` without a cap."""
-    input_tokens: int = 0
-
-
-class _Measured(Struct, frozen=True):
-    """An earlier request, its bound, and the input that it was really billed."""
-
-    request: ModelRequest
-    history: Sequence[Message]
-    bound: int
-    billed: int
+    limit: str = "output_tokens"
+    """The field of `Limits` that set the allowance."""
 
 
 class Budget:
     def __init__(self, ex: Execution) -> None:
         self._ex = ex
         self._tokens, self._micro_usd = ex.limits.tokens, ex.limits.cost_micro_usd
-        self._measured: dict[tuple[int, int], _Measured] = {}
-        self._served: dict[str, set[str]] = {}
-        """For each requested model, the others that have answered in its place."""
-        self.broken: str | None = None
-        """Why the caps can no longer be kept, if they cannot."""
 
     def reported(self, cost_micro_usd: int | None) -> None:
-        if cost_micro_usd is None and self._micro_usd is not None:
-            self.broken = "Usage was reported without a cost, so Limits.cost_usd cannot be kept."
+        if cost_micro_usd is None:
+            why = "Usage was reported without a cost, so Limits.cost_usd cannot be kept."
+            for one in self._ex.lineage:
+                if one.limits.cost_usd is not None:
+                    one.overspent = why
+
+    def _check_bounds_held(self) -> None:
+        for one in self._ex.lineage:
+            if one.overspent:
+                raise UsageError(one.overspent)
 
     def check(self) -> None:
         """Stop a run that has spent what nothing could reserve for."""
-        if self.broken:
-            raise UsageError(self.broken)
+        self._check_bounds_held()
         if self._tokens is not None and (left := self._left()[0]) < 0:
             raise LimitReached("tokens", f"Reported usage has passed the cap by {-left} tokens.")
         if self._micro_usd is not None and (left := self._left()[1]) < 0:
@@ -70,12 +63,11 @@ class Budget:
         """Count a call, and hold its upper bound against the caps. Raises if it does not fit."""
         ex, capped = self._ex, self._tokens is not None or self._micro_usd is not None
         bound = _bound(provider, request) if capped else None
-        most_input = self._tighten(provider, request, bound.input_tokens) if bound else 0
+        series = self._series(provider, request) if capped else None
 
         def decide() -> Decision[Reservation | None]:
             ex.interrupts.check()
-            if self.broken:
-                raise UsageError(self.broken)
+            self._check_bounds_held()
             for one in ex.lineage:
                 if (
                     most := one.limits.model_calls
@@ -85,86 +77,91 @@ class Budget:
             if bound is None:
                 called = Called(call, step, provider.model)
                 return [called], Reservation(called, ex.limits.output_tokens)
+            most_input = self._tighten(series, bound.input_tokens)
             if (fit := self._fit(provider.model, bound, most_input)) is None:
                 return (), None
-            allowance, cost = fit
-            called = Called(call, step, provider.model, most_input + allowance, cost)
-            return [called], Reservation(called, allowance, bound, most_input)
+            allowance, cost, limit = fit
+            tokens = most_input + allowance
+            called = Called(call, step, provider.model, tokens, cost, series, bound.input_tokens)
+            return [called], Reservation(called, allowance, limit)
 
         while (reservation := await ex.commit(decide, sync=capped)) is None:
             await ex.pause()
         ex.reserved.add((ex.run_id, reservation.called.call))
         return reservation
 
-    def _fit(self, model: str, bound: Bound, most_input: int) -> tuple[int, int] | None:
-        """Return the allowance that fits and the cost to hold, or `None` to await other calls."""
+    def _fit(self, model: str, bound: Bound, most_input: int) -> tuple[int, int, str] | None:
+        """Return the allowance, the cost to hold and the limit that binds, or `None` to wait."""
         own = self._ex.limits.output_tokens
-        wanted = allowance = own if own is not None and bound.output_tokens else bound.output_tokens
+        wanted = own if own is not None and bound.output_tokens else bound.output_tokens
         least, rates = min(bound.min_output_tokens, wanted), (0, 0)
-        short = None
+        short, room = None, {"output_tokens": wanted}
         if self._tokens is not None:
             left = self._left()[0]
-            if (allowance := min(allowance, left - most_input)) < least:
+            room["tokens"] = left - most_input
+            if room["tokens"] < least:
                 need = f"may take {most_input + least} tokens, and {max(left, 0)} are left"
                 short = LimitReached("tokens", f"The next model call {need}.")
         if self._micro_usd is not None and most_input + wanted:
             rates, left = self._dearest(model, most_input), self._left()[1]
             spare = left * PICO_PER_MICRO - most_input * rates[0]
-            allowance = min(allowance, spare // rates[1] if rates[1] else allowance)
-            if short is None and (allowance < least or spare < 0):
+            room["cost_usd"] = spare // rates[1] if rates[1] else wanted
+            if short is None and (room["cost_usd"] < least or spare < 0):
                 cost = _usd(_ceil(most_input * rates[0] + least * rates[1]))
                 need = f"may cost {cost}, and {_usd(max(left, 0))} is left"
                 short = LimitReached("cost_usd", f"The next model call {need}.")
+        limit, allowance = min(room.items(), key=lambda item: item[1])
         if (short or allowance < wanted) and self._ex.reserved:
             return None  # They will give back what they do not use.
         if short:
             raise short
-        return allowance, _ceil(most_input * rates[0] + allowance * rates[1])
+        return allowance, _ceil(most_input * rates[0] + allowance * rates[1]), limit
 
     def _dearest(self, model: str, most_input: int) -> tuple[int, int]:
         rates = []
-        for name in (model, *self._served.get(model, ())):
-            if (price := self._price(name, model)) is None:
+        for name, writes in {model: False, **self._ex.run.served.get(model, {})}.items():
+            price = self._price(name, model)
+            if price is None or (writes and price.cost(Tokens(most_input, 0, 0, 1)) is None):
+                lacks = "price" if price is None else "cache_write_usd_per_mtok"
                 raise UsageError(
-                    f'Limits.cost_usd cannot be kept: the rate card has no price for "{name}". '
+                    f'Limits.cost_usd cannot be kept: the rate card has no {lacks} for "{name}". '
                     "Add it, then resume."
                 )
             rates.append(price.highest(most_input))
         return max(rate[0] for rate in rates), max(rate[1] for rate in rates)
 
-    def _tighten(self, provider: Provider, request: ModelRequest, bound: int) -> int:
-        """A request that extends another costs that one's bill, plus the new part's bound."""
-        if (last := self._measured.get((id(provider), id(request.history[0])))) is None:
-            return bound
-        same = (request.instructions, request.tools) == (
-            last.request.instructions,
-            last.request.tools,
-        )
-        if same and list(request.history[: len(last.history)]) == last.history:
-            return min(bound, last.billed + max(0, bound - last.bound))
-        return bound
+    def _series(self, provider: Provider, request: ModelRequest) -> str | None:
+        """Name all that must stay the same for the run's own requests to extend each other."""
+        run = self._ex.run
+        if request.history != run.history:
+            return None
+        tools = [(tool.name, tool.description, tool.schema) for tool in request.tools]
+        model = [provider.model, repr(provider), request.reasoning]
+        return values.digest([model, request.instructions, tools, run.compactions])
 
-    def settle(
-        self, provider: Provider, request: ModelRequest, held: Reservation, passes: Sequence[Pass]
-    ) -> int | None:
+    def _tighten(self, series: str | None, bound: int) -> int:
+        """A request that extends another costs that one's bill, plus the new part's bound."""
+        if series not in self._ex.run.measured:
+            return bound
+        earlier, billed = self._ex.run.measured[series]
+        return min(bound, billed + max(0, bound - earlier))
+
+    def settle(self, called: Called, passes: Sequence[Pass]) -> int | None:
         """Return a call's cost, and note whether the provider broke its bound."""
-        costs = [self._cost(one.model, provider.model, one.tokens) for one in passes]
+        costs = [self._cost(one.model, called.model, one.tokens) for one in passes]
         cost = None if None in costs else sum(filter(None, costs))
-        if held.bound is None:
+        if self._tokens is None and self._micro_usd is None:
             return cost
-        self._served.setdefault(provider.model, set()).update(one.model for one in passes)
-        billed = sum(one.tokens.input_tokens for one in passes)
-        tokens = billed + sum(one.tokens.output_tokens for one in passes)
-        if billed and len(passes) == 1:
-            measured = _Measured(request, list(request.history), held.bound.input_tokens, billed)
-            self._measured[id(provider), id(request.history[0])] = measured
-        called, over = held.called, None
+        tokens = sum(one.tokens.input_tokens + one.tokens.output_tokens for one in passes)
         if tokens > called.reserved_tokens:
             over = f"{tokens} tokens, over its bound of {called.reserved_tokens}"
         elif self._micro_usd is not None and cost is not None and cost > called.reserved_micro_usd:
             over = f"{_usd(cost)}, over its bound of {_usd(called.reserved_micro_usd)}"
-        if over:
-            self.broken = f"{provider.model} billed {over}, so the caps cannot be kept."
+        else:
+            return cost
+        for one in self._ex.lineage:
+            if one.limits.tokens is not None or one.limits.cost_usd is not None:
+                one.overspent = f"{called.model} billed {over}, so the caps cannot be kept."
         return cost
 
     def _cost(self, served: str, requested: str, tokens: Tokens) -> int | None:

@@ -87,6 +87,8 @@ class Execution:
         self.connections: list[AsyncExitStack] = []
         self.reserved: set[tuple[str, int]] = parent.reserved if parent else set()
         """The model calls of the whole tree that are under way."""
+        self.overspent: str | None = None
+        """Why its caps can no longer be kept, if they cannot."""
         self.guards = (*services.guards, *agent.guards, *guards_of([outlet.sink]))
         self.running: set[str] = set()
         """The effects that are being performed."""

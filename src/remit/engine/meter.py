@@ -12,7 +12,7 @@ from remit.core import events, history
 from remit.core.errors import RemitError, UsageError, describe
 from remit.core.limits import LimitReached
 from remit.core.messages import Message, Prompt, Turn
-from remit.core.records import Returned
+from remit.core.records import Called, Returned
 from remit.core.usage import NO_TOKENS, Tokens
 from remit.engine.budget import Budget, Reservation
 from remit.engine.execution import Execution
@@ -165,14 +165,14 @@ class Meter:
             tokens = (known.usage if known else None) if billed else NO_TOKENS
             served = known.served_model if known else None
             why = describe(failure)
-            cost = self._charge(provider, request, held, served, tokens, (), why)
+            cost = self._charge(held.called, served, tokens, (), why)
             span.set(served_model=served, tokens=tokens, cost_micro_usd=cost, error=failure)
             span.set(halted=ex.interrupts.ending is not None)
             ex.emit(events.ModelFailed, call, why, tokens, gathering.shown)
             raise failure from failure.__cause__
 
         served, tokens = finish.served_model, finish.usage
-        cost = self._charge(provider, request, held, served, tokens, finish.passes, None)
+        cost = self._charge(held.called, served, tokens, finish.passes, None)
         span.set(served_model=served, tokens=tokens, cost_micro_usd=cost, finish=finish, turn=turn)
         if ex.emit.heard:
             ex.emit(
@@ -180,36 +180,27 @@ class Meter:
             )
         ex.interrupts.check()
         if finish.reason == "length":
-            raise self._cut(held)
+            at = f" of {held.allowance} tokens" if held.allowance else ""
+            cut = f"The model's turn was cut by the output limit{at}, and not used."
+            raise LimitReached(held.limit, cut)
         if finish.reason == "filtered":
             raise ProviderError(f"The model declined, or was filtered. {turn.text[:500]}".strip())
         return turn
 
     def _charge(
         self,
-        provider: Provider,
-        request: ModelRequest,
-        held: Reservation,
+        called: Called,
         served: str | None,
         tokens: Tokens | None,
         passes: Sequence[Pass],
         error: str | None,
     ) -> int | None:
-        self.ex.reserved.discard((self.ex.run_id, held.called.call))
-        model, cost = served or provider.model, 0 if tokens is NO_TOKENS else None
+        self.ex.reserved.discard((self.ex.run_id, called.call))
+        model, cost = served or called.model, 0 if tokens is NO_TOKENS else None
         if tokens is not None and tokens is not NO_TOKENS:
-            cost = self.budget.settle(provider, request, held, passes or [Pass(model, tokens)])
-        self.ex.note(Returned(held.called.call, model, tokens, cost, error))
+            cost = self.budget.settle(called, passes or [Pass(model, tokens)])
+        self.ex.note(Returned(called.call, model, tokens, cost, error))
         return cost
-
-    def _cut(self, held: Reservation) -> LimitReached:
-        limits, limit = self.ex.limits, "output_tokens"
-        if held.bound and held.allowance != (limits.output_tokens or held.bound.output_tokens):
-            limit = "tokens" if limits.cost_usd is None else "cost_usd"
-        at = f" of {held.allowance} tokens" if held.allowance else ""
-        return LimitReached(
-            limit, f"The model's turn was cut by the output limit{at}, and not used."
-        )
 
 
 def _as_failure(error: BaseException) -> BaseException:

@@ -130,7 +130,8 @@ class Provider(Protocol):
     - `check(reasoning: Effort | None) -> None`, called before a run starts, to raise `UsageError`
       for a model or setting that cannot work.
     - `bound(request: ModelRequest) -> Bound`, which token and cost caps need. It raises
-      `UsageError` with the reason if this request has no provable bound.
+      `UsageError` with the reason if this request has no provable bound. Providers with the
+      same `model` and `repr` are taken to count tokens alike.
     - `context_window: int | None`, in tokens, so that history is compacted before it overflows.
     """
 
