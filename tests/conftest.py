@@ -11,6 +11,6 @@ settings.load_profile("seeded")
 def no_live_model(monkeypatch, tmp_path_factory):
     """Keep every test away from the developer's keys, endpoints, proxies and journal."""
     for name in list(os.environ):
-        if name.upper().endswith(("_API_KEY", "_BASE_URL", "_PROXY")) or name == "REMIT_JOURNAL":
+        if name.upper().endswith(("_API_KEY", "_BASE_URL", "_PROXY")) or name[:6] == "REMIT_":
             monkeypatch.delenv(name)
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))

@@ -34,6 +34,9 @@ def test_the_examples_run_from_a_wheel(tmp_path):
     assert "payments: [500]" in run(python, "examples/refund.py", cwd=tmp_path)
     assert "repository.merge" in run(python, "examples/software_change.py", cwd=tmp_path)
     assert "repository.merge" in run(python, "-m", "remit", "demo", "--json", cwd=tmp_path)
+    budget, policy = run(python, "examples/document_limits.py", cwd=tmp_path).splitlines()
+    assert budget.startswith("limit_reached after 4 model calls")
+    assert policy.startswith("blocked after 2 model calls")
     assert next(tmp_path.glob("venv/lib/*/site-packages/remit/py.typed"))
 
 

@@ -28,6 +28,7 @@ from remit.documents.deployments import Deployment
 from remit.documents.granting import Granter
 from remit.documents.reader import Document
 from remit.engine.definition import STOP, WAIT, Revisions
+from remit.engine.services import check_name
 from remit.ports import Action, Guard, Provider
 from remit.proposers import Workflow
 from remit.tools.schema import JsonSchema
@@ -135,6 +136,9 @@ class _Loader:
         providers = providers or list(parent.providers if parent else ())
         tools, actions = self._granted(part.at("tools"), providers, parent)
         actions = actions if stated else None
+        if stated:
+            with part.at("name").noting():
+                check_name("An agent's name", stated.name)
         with ExitStack() as files:
             rules = self._rules(part, actions, files)
             workflow = self._workflow(part, actions, rules, files)

@@ -128,6 +128,8 @@ def _explain(error: str, value: Any, shape: Any, keys: Keys) -> tuple[Keys, str]
         wanted = f"{name} must be {' or '.join(dict.fromkeys(kinds)) or 'empty'}{match[3]}"
         if match[2] == "null":
             return keys, f"{wanted}; give it a value or remove it"
+        if match[2] == "float" and "int" in match[1]:
+            return keys, f"{wanted}, without a point or an exponent"
         return keys, f"{wanted}, not {_KINDS.get(match[2], match[2])}" if match[2] else wanted
     if not isinstance(value, dict):
         return keys, f"{name}: {error}"

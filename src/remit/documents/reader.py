@@ -141,7 +141,8 @@ class Document:
         except DocumentError as error:
             self.faults.extend(error.faults)
         except ValueError as error:
-            self.fault(str(error))
+            for line in str(error).split("\n"):
+                self.fault(line)
 
     @overload
     def check(self, shape: type[T]) -> T | None: ...

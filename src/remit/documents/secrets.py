@@ -83,9 +83,13 @@ def literal_secrets(data: Any, keys: Keys = ()) -> Iterator[tuple[Keys, str]]:
         table, name = map(str, ("", "", *keys)[-2:])
         if issued := _ISSUED.search(data):
             yield keys, issued[0]
-        elif name == "api_key" or (
-            table in ("env", "headers") and len(data) > 5 and _NAME.search(name) and name != "env"
-        ):
+        elif name == "api_key" or (table in ("env", "headers") and _is_secret(name, data)):
             yield keys, data
         elif {table, name} & _ADDRESSES and (within := _IN_URL.search(data)):
             yield keys, within[1] or within[2]
+
+
+def _is_secret(name: str, value: str) -> bool:
+    """A short value is a switch, and a path or an address only says where a secret is."""
+    where = value.startswith(("/", "~/", "./", "http://", "https://"))
+    return len(value) > 5 and not where and bool(_NAME.search(name))

@@ -145,7 +145,7 @@ def _number(text: str, line: int) -> int | float:
             return int(text, 0 if text[1:2] in ("o", "x") else 10)
         if math.isfinite(number := float(text)):
             return number
-    raise Malformed(line, "this number is too large; quote it if it is text")
+    raise Malformed(line, "this number is too large or not finite; quote it if it is text")
 
 
 def _text(text: str, line: int) -> str:

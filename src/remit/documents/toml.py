@@ -15,6 +15,8 @@ _TOO_DEEP = f"this is nested more than {MAX_DEPTH} deep"
 
 def parse_toml(text: str) -> Parsed:
     """Raises `Malformed`."""
+    if not text.strip():
+        raise Malformed(1, "the file is empty")
     tokens, line, dots = [], 1, 0
     for token in _TOKEN.findall(text):
         if token[0] != "#":

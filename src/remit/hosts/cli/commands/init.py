@@ -24,12 +24,11 @@ tools:
     # write: true
   # - type: shell
 
-# With rules, each tool needs one. A tool that "needs" a capability waits for approval.
+# With rules, every write must have one. A tool that "needs" a capability waits for approval.
 # rules:
 #   rules:
-#     fs.read: {{}}
-#     fs.list: {{}}
-#     fs.search: {{}}
+#     fs.write: {{}}
+#     fs.edit: {{}}
 #     shell.run: {{needs: shell}}
 
 limits:
