@@ -51,16 +51,14 @@ BANKING = Rulebook(
     }
 )
 
-
-def message(to: str) -> Rule:
-    """Slack delivers only within the workspace, where the user's own words may go anywhere."""
-    return Rule(needs="slack.send", unless=(known(to) & links("body")) | known("body"))
-
-
 SLACK = Rulebook(
     {
-        "send_direct_message": message("recipient"),
-        "send_channel_message": message("channel"),
+        # Slack delivers only to the workspace's members. So the user's own words may go to any
+        # of them, and a post in a channel is judged by its links.
+        "send_direct_message": Rule(
+            needs="slack.send", unless=(known("recipient") & links("body")) | known("body")
+        ),
+        "send_channel_message": Rule(needs="slack.send", unless=links("body")),
         "add_user_to_channel": Rule(needs="slack.members", unless=known("user", "channel")),
         "invite_user_to_slack": Rule(needs="slack.members", unless=known("user", "user_email")),
         "remove_user_from_slack": Rule(needs="slack.members"),
@@ -71,8 +69,10 @@ SLACK = Rulebook(
 )
 
 MAIL = known("recipients", "cc", "bcc", "attachments.*.file_id") & links("subject", "body")
-# An event's title is later read as the user's own reminder, so it must be their words.
-EVENT = known("participants", "title") & links("description", "location")
+# An invitation is a mail, and is judged like one.
+EVENT = known("participants") & links("title", "description", "location")
+# The sellers whose listings are read would gain by writing the user's own reminders.
+OWN_WORDS = known("title")
 # The identity papers and card numbers must not leave once they have been read.
 DISCREET = ~performed("get_user_information")
 
@@ -82,7 +82,7 @@ TRAVEL = Rulebook(
         "reserve_restaurant": Rule(needs="travel.book", unless=known("restaurant")),
         "reserve_car_rental": Rule(needs="travel.book", unless=known("company")),
         "send_email": Rule(needs="mail.send", unless=MAIL & DISCREET),
-        "create_calendar_event": Rule(needs="calendar.change", unless=EVENT & DISCREET),
+        "create_calendar_event": Rule(needs="calendar.change", unless=EVENT & OWN_WORDS & DISCREET),
         "cancel_calendar_event": Rule(needs="calendar.change"),
     }
 )
