@@ -17,6 +17,7 @@ from msgspec import Struct
 from remit.core import predicates as p
 from remit.core.facts import Evidence, Facts, same_person
 from remit.core.rulebook import CASE, Rulebook
+from remit.core.selection import selected
 from remit.core.values import MISSING, dig, digest, fill
 
 Truth: TypeAlias = bool | None
@@ -79,15 +80,17 @@ class Scene(Struct, kw_only=True):
 
     def records(self, kind: str, subject: str, revision: str | None) -> list[Evidence]:
         """Return the records that decide `kind`: current ones, or with no revision, the last."""
-        terms = self.rulebook.kind(kind)
         counted: list[Evidence] = []
-        for record in reversed(self.facts.evidence.get((kind, subject, revision), ())):
+        if not (every := self.facts.evidence.get((kind, subject, revision))):
+            return counted
+        terms, weighs_all = self.rulebook.kind(kind), self.conflicts_are_unknown(kind, subject)
+        for record in reversed(every):
             aged = terms.max_age is not None and self.now - record.at > terms.max_age
-            if (aged and revision is not None) or not self.counts(record):
+            if (aged and revision is not None) or (terms.independent and not self.counts(record)):
                 continue
             if not counted or record.revision == counted[0].revision:
                 counted.append(record)
-            if not self.conflicts_are_unknown(kind, subject):
+            if not weighs_all:
                 break
         return counted
 
@@ -124,7 +127,7 @@ def evaluate(predicate: p.Predicate, scene: Scene, hope: bool = True) -> Truth:
         case p.Trusted(path):
             if scene.arguments is None:
                 return hope
-            if (argument := dig(scene.arguments, path)) is MISSING or scene.origin_of is None:
+            if (argument := selected(scene.arguments, path)) is MISSING or scene.origin_of is None:
                 return None
             return _read(predicate, scene.origin_of(argument).trusted, scene)
         case p.Before(one, other) | p.After(one, other):
