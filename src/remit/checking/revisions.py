@@ -29,7 +29,7 @@ class Changes:
 
     def first(self) -> Iterator[Revisions]:
         """Yield the revisions that a case may open with."""
-        start = _follow(tuple((one, self._targets[one][0]) for one in self.subjects), {}, 0)
+        start = _follow(tuple((one, self._targets[one][0]) for one in self.subjects), {}, 1)
         # Only a subject that is compared can start in more ways than one.
         return self.after(start, [one for one in self.subjects if self._targets[one][1:]], 1)
 

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterator, Sequence
 from itertools import islice
+from math import inf
 from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
@@ -18,7 +19,7 @@ from remit.core import predicates as p
 from remit.core.errors import UsageError, suggest
 from remit.core.evaluation import Scene, evaluate
 from remit.core.explanation import explain
-from remit.core.rulebook import Rulebook
+from remit.core.rulebook import Invariant, Rulebook
 from remit.core.values import placeholders
 from remit.engine.finishing import reached
 
@@ -125,12 +126,12 @@ class _Search:
         self.states = 0
         self._rulebook, self._max_states = rulebook, max_states
         self._tries = max_states * TRIES_PER_STATE
-        self._found: dict[tuple[Fault, str], Finding] = {}
-        """The best of each so far. A miss counts only if what it missed never happens."""
+        self._found: dict[tuple[Fault, str], tuple[int, Finding]] = {}
+        """The smallest of each so far. A miss counts only if what it missed never happens."""
         self._happened: set[tuple[Fault, str]] = set()
 
     def findings(self, *, complete: bool) -> list[Finding]:
-        found = [one for key, one in self._found.items() if key not in self._happened]
+        found = [one for key, (_, one) in self._found.items() if key not in self._happened]
         if not complete:
             found = [one for one in found if one.kind in ("broken_invariant", "dead_end")]
         elif not any(kind == "unreachable_outcome" for kind, _ in self._happened):
@@ -157,7 +158,7 @@ class _Search:
         finally:
             if self._rulebook.outcomes and (stuck := graph.first_dead_end()) is not None:
                 trace, scene = graph.trace(stuck)
-                self._note(Finding("dead_end", "", trace, lacking(scene)))
+                self._note(Finding("dead_end", "", trace, lacking(scene)), len(trace))
 
     def _spend(self, tries: int) -> None:
         self._tries -= tries
@@ -184,47 +185,44 @@ class _Search:
         if outcome is not None:
             self._happened.add(("unreachable_outcome", outcome))
             graph.done.append(number)
-
-        def found(kind: Fault, name: str, why: tuple[str, ...], *last: Step) -> None:
-            if (known := self._found.get((kind, name))) is None or _better(kind, why, known):
-                self._note(Finding(kind, name, (*graph.trace(number)[0], *last), why))
-
         for name, invariant in rulebook.invariants.items():
-            if name in graph.broken or invariant.outcome not in (None, outcome):
-                continue
-            moments: list[tuple[Scene, Request | None]] = [(scene, None)]
-            if invariant.action is not None:
-                moments = [
-                    (one.scene, one)
-                    for one in allowed
-                    if one.action.name == invariant.action
-                    and not (invariant.unattended and one.standing.capability)
-                ]
-            for moment, request in moments:
-                if not evaluate(invariant.requires, moment):
-                    graph.broken.add(name)
-                    why = explain(invariant.requires, moment)
-                    found("broken_invariant", name, why, *([request.step] if request else []))
-                    break
-        if number >= _NEAR:
-            return
-        for one in requests:
-            if ("dead_action", one.action.name) not in self._happened:
-                found("dead_action", one.action.name, graph.worlds.reasons(one), one.step)
-        for name, goal in rulebook.goals.items():
-            if ("unreachable_outcome", name) not in self._happened:
+            if name not in graph.broken and invariant.outcome in (None, outcome):
+                for moment, last in _moments(invariant, scene, allowed):
+                    if not evaluate(invariant.requires, moment):
+                        graph.broken.add(name)
+                        trace = (*graph.trace(number)[0], *last)
+                        why = explain(invariant.requires, moment)
+                        self._note(Finding("broken_invariant", name, trace, why), len(trace))
+                        break
+
+        def missed(kind: Fault, name: str, why: tuple[str, ...], *last: Step) -> None:
+            if len(why) < self._found.get((kind, name), (inf,))[0]:
                 first = f'"{outcome}" is true as well, and is listed first.'
-                found("unreachable_outcome", name, explain(goal, scene) or (first,))
+                trace = (*graph.trace(number)[0], *last)
+                self._note(Finding(kind, name, trace, why or (first,)), len(why))
 
-    def _note(self, finding: Finding) -> None:
-        known = self._found.get((finding.kind, finding.name))
-        missed = finding.kind in ("dead_action", "unreachable_outcome")
-        if known is None or missed or len(finding.trace) < len(known.trace):
-            self._found[finding.kind, finding.name] = finding
+        for one in requests if number < _NEAR else ():
+            if ("dead_action", one.action.name) not in self._happened:
+                missed("dead_action", one.action.name, graph.worlds.reasons(one), one.step)
+        for name, goal in rulebook.goals.items() if number < _NEAR else ():
+            if ("unreachable_outcome", name) not in self._happened:
+                missed("unreachable_outcome", name, explain(goal, scene))
+
+    def _note(self, finding: Finding, size: int) -> None:
+        if size < self._found.get((finding.kind, finding.name), (inf,))[0]:
+            self._found[finding.kind, finding.name] = size, finding
 
 
-def _better(kind: Fault, reasons: tuple[str, ...], known: Finding) -> bool:
-    return kind == "broken_invariant" or len(reasons) < len(known.reasons)
+def _moments(
+    invariant: Invariant, scene: Scene, allowed: Sequence[Request]
+) -> Iterator[tuple[Scene, list[Step]]]:
+    """Yield each scene of a state that an invariant is about, with the step that leads into it."""
+    if invariant.action is None:
+        yield scene, []
+    for one in allowed:
+        attended = invariant.unattended and one.standing.capability
+        if one.action.name == invariant.action and not attended:
+            yield one.scene, [one.step]
 
 
 class _Graph:

@@ -33,8 +33,7 @@ _SPAN = re.compile(
 def load_rulebook(path: str | os.PathLike[str]) -> Rulebook:
     """Read a rulebook's file. Raises `UsageError` with every fault, each at its `FILE:LINE`."""
     document = Document.read(path)
-    stated = document.data.get("format") if isinstance(document.data, dict) else None
-    if stated is None:
+    if not (isinstance(document.data, dict) and "format" in document.data):
         document.fault(f'a rulebook begins with "format: {FORMAT}"')
     rulebook = rulebook_of(document) if isinstance(document.data, dict) else None
     document.settle()

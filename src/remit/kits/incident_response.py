@@ -21,11 +21,8 @@ from remit.rules import (
 )
 
 _ROLLED_BACK = performed("release.rollback")
-# A search that finds nothing does not undo one that found the cause.
-_INVESTIGATES = Rule(
-    effect="read",
-    proves={"cause_identified": result("cause_identified").eq(True) | ever("cause_identified")},
-)
+# With no text as its cause, a search proves nothing, and so cannot undo one that found it.
+_INVESTIGATES = Rule(effect="read", proves={"cause_identified": result("cause").gt("")})
 
 RULEBOOK = Rulebook(
     {
@@ -45,6 +42,7 @@ RULEBOOK = Rulebook(
     evidence={
         "healthy": Kind(subject="service", conflicts="latest", max_age=timedelta(minutes=30)),
         "impact_bounded": Kind(subject="service", conflicts="latest"),
+        "cause_identified": Kind(conflicts="unknown"),
         "rollback_complete": Kind(subject="release", conflicts="latest", independent=True),
     },
     claims={"rollback_verified": after(fresh("rollback_complete"), _ROLLED_BACK)},

@@ -38,16 +38,16 @@ async def command(cli: Invocation, rules: str, max_states: int, mermaid: bool, y
     """
     if mermaid and yaml:
         raise UsageError("Give --mermaid or --yaml, not both.")
+    # Nothing else is going on, and a thread could not be stopped. So let Ctrl-C raise here.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        if asyncio.get_running_loop().remove_signal_handler(number):
+            signal.signal(number, signal.default_int_handler)
     rulebook = rulebook_named(rules)
     if mermaid or yaml:
         text = checking.mermaid(rulebook) if mermaid else dump_rulebook(rulebook)
         lines = [[line] for line in text.removesuffix("\n").split("\n")]
         return Reply({"mermaid" if mermaid else "yaml": text}, lines)
 
-    # Nothing else is going on, and a thread could not be stopped. So let Ctrl-C raise here.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        if asyncio.get_running_loop().remove_signal_handler(number):
-            signal.signal(number, signal.default_int_handler)
     found = checking.check(rulebook, max_states=max_states)
     more = cli.step("Explore more", "check", rules, "--max-states", str(10 * max_states))
     steps = [more] if found.states >= max_states and found.unfinished else []
