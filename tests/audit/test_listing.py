@@ -52,7 +52,7 @@ async def test_runs_that_have_not_stopped_count_once_with_all_they_have_spent(jo
         shop.after_paying = gate
         going = agent(name, "priced", *script, tools=[shop.lookup, shop.refund])
         first = await runtime.run(going, "Go.", limits=Limits(steps=1))
-        live.append(asyncio.create_task(runtime.resume(going, first.run_id)))
+        live.append(asyncio.create_task(runtime.resume(going, first.run_id, limits=Limits())))
         await gate.reached.wait()
 
     assert await costs(journal, "agent") == [("a", 400, 400), ("m", 600, 600), ("z", 400, 400)]
