@@ -51,14 +51,14 @@ class Inbox:
         self._behind: asyncio.Task[None] | None = None
 
     async def page(self, after: Wait | None, now: datetime) -> Page:
-        page = await self._checked(after, now)
-        if not page.more or len(self._known) <= LAP_CASES:
-            await self.lap()
-            return await self._checked(after, now)
         # What is new comes last, so it can change no more of a full page than the total.
-        if time.monotonic() > self._rested_at and not self._lapping.locked():
-            self._behind = asyncio.create_task(self._lap_behind())
-        return page
+        if len(self._known) > LAP_CASES and (page := await self._checked(after, now)).more:
+            idle = self._behind is None or self._behind.done()
+            if idle and time.monotonic() > self._rested_at:
+                self._behind = asyncio.create_task(self._lap_behind())
+            return page
+        await self.lap()
+        return await self._checked(after, now)
 
     async def lap(self) -> None:
         """Take in the runs that have begun or ceased to wait."""

@@ -99,8 +99,11 @@ cards.addEventListener("submit", async (event) => {
     const body = new URLSearchParams(new FormData(form, event.submitter));
     const response = await fetch(form.action, { method: "POST", body });
     const page = parse(await response.text());
-    if (page.querySelector(".card")) settle(form.closest(".card"), page.querySelector(".card"));
-    if (!response.ok) complain(form, (page.querySelector(".problem") ?? page.body).textContent);
+    const fresh = page.querySelector(".card");
+    if (fresh) settle(form.closest(".card"), fresh);
+    // With no card, it may be a proxy's sign-in page.
+    const problem = page.querySelector(".problem")?.textContent;
+    if (!response.ok || !fresh) complain(form, problem ?? "Nothing was recorded. Load the page again.");
   } catch {
     complain(form, "The server did not answer. It is safe to try again.");
   }
