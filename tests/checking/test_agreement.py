@@ -94,7 +94,8 @@ def test_worlds_that_are_taken_for_one_have_the_same_future(seed):
             if not (events := [after for _, after, _ in worlds.next(world, scene, requests)]):
                 break
             key = worlds.key(world)
-            future = [one.standing.status for one in requests], {key, *map(worlds.key, events)}
+            statuses = sorted((one.action.name, one.standing.status) for one in requests)
+            future = statuses, {key, *map(worlds.key, events)}
             assert futures.setdefault(key, future) == future
             world = pick.choice(events)
     assert futures or not events

@@ -40,6 +40,7 @@ class Relevance:
             kind: sorted({n.path for n in every if isinstance(n, p.Found) and n.kind == kind})
             for kind in self.kinds
         }
+        self.every_key = sorted({path for action in book.rules for path in self.keys(action)})
 
     def keys(self, action: str) -> list[str]:
         """Return the arguments by which an action names a subject or a `once` key."""

@@ -4,6 +4,7 @@ Conditions only compare. So what matters about a value is where it lies among th
 meets, and among the other variables that it meets. Variables that meet share one list of values.
 """
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from itertools import combinations, pairwise, product
@@ -11,9 +12,11 @@ from math import ceil, floor, prod
 from typing import Any, TypeAlias
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from remit.core import predicates as p
-from remit.core.evaluation import compare
+from remit.core.evaluation import Scene, compare, value
+from remit.core.selection import scalars
 from remit.core.values import MISSING
 
 Variable: TypeAlias = tuple[str, str]
@@ -30,6 +33,34 @@ class Current(Struct, frozen=True):
     """Stands for a subject's revision at the moment when it is used."""
 
     subject: str
+
+
+class Sample:
+    """A value for each of some paths. An absent one is left out."""
+
+    def __init__(self, by_path: dict[str, Any]) -> None:
+        self.by_path = by_path
+        self.varies = any(isinstance(one, Current) for one in scalars(by_path))
+        self._whole = _nest(by_path)
+
+    def parts(self, scene: Scene) -> dict[str, Any]:
+        """Return its values, with each `Current` as it is in the scene."""
+
+        def now(one: Any) -> Any:
+            if isinstance(one, Current):
+                return value(p.Revision(one.subject), scene)
+            return [*map(now, one)] if isinstance(one, list) else one
+
+        found = {path: now(one) for path, one in self.by_path.items()}
+        return {path: one for path, one in found.items() if one is not MISSING}
+
+    def whole(self, scene: Scene) -> Any:
+        return _nest(self.parts(scene)) if self.varies else self._whole
+
+    def as_arguments(self, scene: Scene) -> Scene:
+        named = replace(scene, arguments=self._whole)
+        named.arguments = self.whole(named)
+        return named
 
 
 class Pool:
@@ -55,8 +86,11 @@ class Pool:
         """Whether values that compare alike still differ: as keys, or in being trusted."""
         return self.keyed or (self.traced and bool(self.comparisons))
 
-    def values(self) -> list[Any]:
-        """Return the constants, and enough between them for the variables to differ."""
+    def values(self, *, kept: bool = False) -> list[Any]:
+        """Return the constants, and enough between them for the variables to differ.
+
+        `kept` asks for those of a result, which multiply the states when evidence keeps them.
+        """
         free = [one for one in self.operands if self.ordered or not isinstance(one, p.Revision)]
         spare = min(max(len(free), 2 * self.twins), len(_SPARES))
         numbers = sorted({_exact(one) for one in self.constants if _is_number(one)})
@@ -64,7 +98,10 @@ class Pool:
         texts = [one for one in others if isinstance(one, str)]
         found = [*others, *map(_plain, numbers)]
         if numbers or (self.ordered and not texts):
-            found += map(_plain, _between(numbers, spare, self.ordered))
+            steps: Sequence[int] = range(1, spare + 1)
+            if self.ordered and Counter(map(type, self.operands)) == {p.Arg: 1, p.Found: 1}:
+                steps = [2] if kept else [1, 2, 3]  # The argument is below it, at it or above it.
+            found += map(_plain, _between(numbers, steps, self.ordered))
         if self.ordered and texts:
             found += ["", *(text + " " * more for text in texts for more in range(1, spare + 1))]
         elif texts or not (self.ordered or any(one is not None for one in found)):
@@ -127,7 +164,9 @@ class Samples:
     def of(self, variable: Variable) -> list[Any]:
         """Return the values that stand for all of a variable's."""
         (sort, name), pool = variable, self.pool(variable)
-        values: list[Any] = list(self._inputs[name]) if sort == "given" else pool.values()
+        values: list[Any] = (
+            list(self._inputs[name]) if sort == "given" else pool.values(kept=sort == "result")
+        )
         if len(pool.operands) <= 1 and not pool.twins:
             values = _unalike(values, pool.comparisons)
         if sort == "given":
@@ -143,26 +182,26 @@ class Samples:
         values += [f"{name or 'a'}.example"] * (variable in self._linking)
         return values if pool.keyed else [*(values or [f"<{name}>"]), MISSING]
 
-    def together(self, sort: str, names: Iterable[str], whose: str) -> list[dict[str, Any]]:
-        """Return every combination of the variables' values, by name, without the absent ones."""
+    def together(self, sort: str, names: Iterable[str], whose: str) -> list[Sample]:
+        """Return every combination of the variables' values, by name."""
         each = {name: self.of((sort, name)) for name in names}
         if prod(map(len, each.values())) > MAX_COMBINATIONS:
             raise TooMany(f"{whose} have over {MAX_COMBINATIONS:,} combinations")
         return [
-            {name: one for name, one in zip(each, chosen, strict=True) if one is not MISSING}
+            Sample({k: one for k, one in zip(each, chosen, strict=True) if one is not MISSING})
             for chosen in product(*each.values())
         ]
 
     def requests(
         self, paths: Iterable[str], traced: Sequence[str], action: str
-    ) -> list[tuple[dict[str, Any], tuple[str, ...] | None]]:
+    ) -> list[tuple[Sample, tuple[str, ...]]]:
         """Return each combination of arguments, with each choice of those that are trusted."""
         whose = f"The arguments of {action}"
         every = self.together("arg", sorted({*paths, *map(_spot, traced)}), whose)
         if len(every) << len(traced) > MAX_COMBINATIONS:
             raise TooMany(f"{whose} have over {MAX_COMBINATIONS:,} combinations")
         choices = [some for n in range(len(traced) + 1) for some in combinations(traced, n)]
-        return [(one, trusted if traced else None) for one in every for trusted in choices]
+        return [(one, trusted) for one in every for trusted in choices]
 
     def met(self, path: str) -> list[str]:
         """Return the subjects whose revisions a result's field, or an item of it, meets."""
@@ -187,7 +226,7 @@ def _spot(traced: str) -> str:
     return traced.removesuffix("@links").removesuffix(".").replace("@keys", f"<key {len(traced)}>")
 
 
-def nest(by_path: Mapping[str, Any]) -> Any:
+def _nest(by_path: Mapping[str, Any]) -> Any:
     """Return the value that has each of these parts at its path. A deeper path wins."""
     whole: dict[str, Any] = {"": {}}
     for path in sorted(by_path, key=len):
@@ -203,30 +242,28 @@ def nest(by_path: Mapping[str, Any]) -> Any:
 def _unalike(values: list[Any], comparisons: Sequence[p.Compare]) -> list[Any]:
     """Keep one of each set of values that no comparison with a constant tells apart."""
 
-    def side(operand: p.Operand, value: Any) -> Any:
-        return operand.value if isinstance(operand, p.Constant | p.Exact) else value
+    def side(operand: p.Operand, one: Any) -> Any:
+        return operand.value if isinstance(operand, p.Constant | p.Exact) else one
 
     kept: dict[object, Any] = {}
-    for value in values:
-        truths = (
-            compare(c.operator, side(c.left, value), side(c.right, value)) for c in comparisons
-        )
-        kept.setdefault(tuple(truths), value)
+    for one in values:
+        truths = (compare(c.operator, side(c.left, one), side(c.right, one)) for c in comparisons)
+        kept.setdefault(tuple(truths), one)
     return list(kept.values())
 
 
-def _between(numbers: list[Decimal], spare: int, ordered: bool) -> Iterator[Decimal]:
-    for step in range(1, spare + 1):
+def _between(numbers: list[Decimal], steps: Sequence[int], ordered: bool) -> Iterator[Decimal]:
+    for step in steps:
         yield Decimal(floor(numbers[-1]) + step if numbers else step)
         if numbers and ordered:
             yield Decimal(ceil(numbers[0]) - step)
             for low, high in pairwise(numbers):
-                whole = floor(low) + spare < high
+                whole = floor(low) + len(_SPARES) < high
                 yield Decimal(floor(low) + step) if whole else low + (high - low) * step / 4
 
 
-def _is_number(value: object) -> bool:
-    return type(value) in (int, float, Decimal)
+def _is_number(one: object) -> bool:
+    return type(one) in (int, float, Decimal)
 
 
 def _exact(number: float | Decimal) -> Decimal:

@@ -84,7 +84,7 @@ def check(rules: Rulebook | Agent[Any], *, max_states: int = MAX_STATES) -> Chec
         comparisons = [node for _, node in rulebook.nodes if isinstance(node, p.Compare)]
         samples = Samples(comparisons, rulebook.inputs)
         for inputs in samples.together("given", rulebook.inputs, "The inputs"):
-            search.explore(Worlds(rulebook, inputs))
+            search.explore(Worlds(rulebook, inputs.by_path))
     except TooMany as error:
         unfinished = f"{error}."
     findings = (*_unruled(rulebook), *search.findings(complete=unfinished is None))
@@ -203,7 +203,7 @@ class _Search:
 
         for one in requests if number < _NEAR else ():
             if ("dead_action", one.action.name) not in self._happened:
-                missed("dead_action", one.action.name, graph.worlds.reasons(one), one.step)
+                missed("dead_action", one.action.name, one.reasons, one.step)
         for name, goal in rulebook.goals.items() if number < _NEAR else ():
             if ("unreachable_outcome", name) not in self._happened:
                 missed("unreachable_outcome", name, explain(goal, scene))

@@ -65,10 +65,11 @@ class Scene(Struct, kw_only=True):
     def named(self, template: str) -> tuple[str, str] | None:
         """The same, for a subject as the rulebook writes it."""
         subject = fill(template, self.arguments) if "{" in template else template
-        if subject is None:
-            return None
+        return None if subject is None else (subject, self.revision(template, subject))
+
+    def revision(self, template: str, subject: str) -> str:
         hosted = None if template == CASE else self.revisions.get(subject)
-        return subject, self.facts.revision_of(template, subject) if hosted is None else hosted
+        return self.facts.revision_of(template, subject) if hosted is None else hosted
 
     def conflicts_are_unknown(self, kind: str, subject: str) -> bool:
         default = "unknown" if subject in self.revisions else "latest"
