@@ -151,11 +151,18 @@ def test_a_checked_path_stays_inside(path):
         (TESTS, "tests/a/b.txt x/test_a.py a_test.go s/a.spec.ts", "latest.py tests src/a.py"),
         ("tests/**", "tests/a tests/a/b", "x/tests/a tests"),
         ("./t/*.py", "t/a.py", "t/x/a.py a.py"),
+        ([r"t[[:digit:]]/", r"\#a", r"[^a]x"], "t1/a #a bx", "ta/a ax"),
         (["**/check_*.py", "/qa"], "check_a.py a/b/check_a.py qa/x", "check_a.c x/qa/y"),
     ],
 )
 def test_patterns_for_test_files(patterns, tests, others):
     assert [p for p in f"{tests} {others}".split() if Globs(patterns).match(p)] == tests.split()
+
+
+@pytest.mark.parametrize("pattern", ["", "./", "../tests", "!a", "#a", "a[", "~/tests", "a\nb"])
+def test_a_pattern_that_could_name_no_test_file_is_an_error(pattern):
+    with pytest.raises(UsageError, match="no pattern for test files"):
+        Globs(pattern)
 
 
 @given(st.lists(st.text() | st.text("aA./-@{ lock"), unique=True, min_size=2, max_size=4))

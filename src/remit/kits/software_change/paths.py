@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Iterable
-from fnmatch import fnmatchcase
 
 from remit.core.errors import Refused, UsageError
+from remit.core.patterns import Patterns, can_match
 
 TESTS = (
     *("tests/", "test/", "__tests__/", "spec/", "testdata/", "__snapshots__/", "conftest.py"),
@@ -29,32 +29,18 @@ def checked(path: str) -> str:
 
 
 class Globs:
-    """Patterns as in .gitignore: one with no slash before its end matches at any depth."""
+    """The test files, by patterns as in .gitignore."""
 
     def __init__(self, patterns: str | Iterable[str]) -> None:
         self.patterns = (patterns,) if isinstance(patterns, str) else tuple(patterns)
         if not self.patterns:
             raise UsageError('Name the test files with at least one pattern, such as "tests/".')
-        self._parts = []
-        for pattern in self.patterns:
-            parts = [part for part in pattern.split("/") if part not in ("", ".")]
-            if not parts or ".." in parts or pattern.startswith("!"):
+        lines = [re.sub(r"^\./", "/", pattern) for pattern in self.patterns]
+        for pattern, line in zip(self.patterns, lines, strict=True):
+            if line.startswith("!") or not can_match(line):
                 raise UsageError(f'"{pattern}" is no pattern for test files. Try "tests/".')
-            anywhere = [] if "/" in pattern.rstrip("/") else ["**"]
-            inside = ["*"] if pattern.endswith("/") else []
-            self._parts.append([*anywhere, *parts, *inside])
+        self._patterns = Patterns(lines)
 
     def match(self, path: str) -> bool:
         """Return whether a pattern matches the file or a folder that holds it."""
-        names = path.split("/")
-        return any(_starts(names, parts) for parts in self._parts)
-
-
-def _starts(names: list[str], parts: list[str]) -> bool:
-    reached = {0}
-    for part in parts:
-        if part == "**":
-            reached = set(range(min(reached, default=len(names)), len(names)))
-        else:
-            reached = {n + 1 for n in reached if n < len(names) and fnmatchcase(names[n], part)}
-    return bool(reached)
+        return self._patterns.cover(path, folder=False)

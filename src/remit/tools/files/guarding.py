@@ -10,10 +10,10 @@ from functools import lru_cache
 from pathlib import Path
 
 from remit.core.errors import UsageError
+from remit.core.patterns import MAX_PATTERN, Patterns, can_match
 from remit.ports import Guard
 from remit.tools.files.handles import peek
 from remit.tools.files.ignoring import git_directory
-from remit.tools.files.patterns import MAX_PATTERN, Patterns
 
 SET_ASIDE = ".remit-set-aside"
 SECRETS = (
@@ -51,11 +51,7 @@ def checked_patterns(option: str, patterns: str | Iterable[str]) -> tuple[str, .
     """Return a host's patterns. One that could never match would fail in silence, so it raises."""
     lines = (patterns,) if isinstance(patterns, str) else tuple(patterns)
     for line in lines:
-        if not (
-            isinstance(line, str)
-            and _compiled(line).last_names
-            and not re.search(r"\n|^~/|(^!?|/)\.\.?(/|$)", line)
-        ):
+        if not (isinstance(line, str) and can_match(line)):
             raise UsageError(
                 f"{option}= takes patterns as in .gitignore, relative to the root and up to "
                 f'{MAX_PATTERN} characters, such as "secrets/" or "*.log". {line!r} is not one.'

@@ -8,8 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from remit.core.patterns import Patterns
 from remit.tools.files.handles import peek
-from remit.tools.files.patterns import Patterns
 
 MAX_IGNORE_BYTES = 256 * 1024
 MAX_INDEX_BYTES = 64 * 2**20

@@ -10,12 +10,12 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from remit.core.errors import Refused, UsageError
+from remit.core.patterns import MAX_PATTERN
 from remit.core.shapes import Parameter, Parameters
 from remit.ports import Action, AdmittedRequest, Guard, NotFound, Performed
 from remit.ports.effects import Context
 from remit.tools.files import finding, reading
 from remit.tools.files.guarding import checked_patterns, checked_root
-from remit.tools.files.patterns import MAX_PATTERN
 from remit.tools.files.tree import Tree
 from remit.tools.files.writing import Change
 

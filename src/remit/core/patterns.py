@@ -89,6 +89,11 @@ class Patterns:
         return _either(ways)
 
 
+def can_match(line: str) -> bool:
+    """Return whether `line` is one pattern, which some path below its folder could match."""
+    return _parse(line) is not None and not re.search(r"\n|^~/|(^!?|/)\.\.?(/|$)", line)
+
+
 def _either(expressions: Iterable[str]) -> re.Pattern[str]:
     return re.compile("|".join([*expressions, _NEVER]))
 
