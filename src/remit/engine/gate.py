@@ -40,13 +40,20 @@ def for_proposal(agent: Definition, proposal: Proposal) -> Definition:
 
 
 def reply_of(run: Run[str]) -> Reply:
-    if run.status is Status.NEEDS_APPROVAL:
-        return Reply("needs_approval", None, f"Not performed yet. {run.reason}", run)
-    if run.status is Status.NEEDS_EVIDENCE:
-        return Reply("needs_evidence", None, f"Not performed yet. {run.reason}", run)
-    if run.status is Status.IN_DOUBT:
-        return Reply("in_doubt", None, f"Do not try this again. {run.reason}", run)
+    """A run's own reason tells an operator what to do. These texts are for a model."""
     request = run.requests[0] if run.requests else None
+    if run.status is Status.NEEDS_APPROVAL:
+        asked = "".join(f" {one.reason} ({one.id})" for one in run.pending)
+        text = f"Not performed yet. It waits for a person's approval.{asked}"
+        return Reply("needs_approval", None, text, run)
+    if run.status is Status.NEEDS_EVIDENCE:
+        text = f"Not performed yet. It waits for outside evidence: {', '.join(run.awaits)}."
+        return Reply("needs_evidence", None, text, run)
+    if run.status is Status.IN_DOUBT:
+        doubt = f"{run.in_doubt.action} ({run.in_doubt.id})" if run.in_doubt else "it"
+        held = "" if run.effects else "Not started, because of an earlier write. "
+        text = f"{held}Nobody knows whether {doubt} happened, and a person must find out."
+        return Reply("in_doubt", None, f"{text} Do not try it again.", run)
     if request is None or not request.performed:
         return Reply("refused", None, (request and request.reason) or run.reason, run)
     result = request.result
