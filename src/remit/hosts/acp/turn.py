@@ -1,0 +1,144 @@
+"""One prompt: a run, taken through its approvals until it has an ending to report."""
+
+import asyncio
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from typing import Any, NamedTuple, cast
+
+from acp import Client, RequestError, schema
+
+from remit import Agent, Approval, CancelToken, Report, Run, Runtime, Status, Stream, UsageError
+from remit.core.facts import same_person
+from remit.hosts import serving
+from remit.hosts.acp.prompts import Task
+from remit.hosts.acp.updates import Update, Updates
+from remit.options import ResumeOptions, RunOptions
+
+POLL_SECONDS = 0.25
+"""How often a turn looks for a decision that was made elsewhere."""
+ALLOW, REJECT = "allow", "reject"
+_OPTIONS = [
+    schema.PermissionOption(option_id=ALLOW, name="Approve once", kind="allow_once"),
+    schema.PermissionOption(option_id=REJECT, name="Deny", kind="reject_once"),
+]
+_TOKEN_LIMITS = ("tokens", "output_tokens", "cost_usd", "turn_chars")
+
+
+class Host(NamedTuple):
+    """What all of a server's turns share."""
+
+    runtime: Runtime
+    agent: Agent[Any]
+    terms: serving.Terms
+    approver: str
+    trusts_task: bool
+
+
+class Turn:
+    def __init__(self, host: Host, client: Client, session: str) -> None:
+        self._host, self._runtime, self._client = host, host.runtime, client
+        self._session = session
+        self._updates = Updates(host.agent.definition.actions)
+        self.cancel = CancelToken()
+        self.run_id: str | None = None
+
+    async def take(self, task: Task, before: str | None) -> schema.StopReason:
+        """Run a task. The conversation's run `before` it is cancelled, if that still waits."""
+        if before and (held := await self._withdraw(before)):
+            await self._say(f"Your message was not passed on. {held.reason}")
+            return "end_turn"
+        host, live = self._host, {"cancel": self.cancel}
+        start = {
+            "session": self._session,
+            "attachments": task.attachments,
+            "trusts_task": host.trusts_task and task.typed,
+        }
+        options = cast(RunOptions, {**host.terms, **start, **live})
+        again = cast(ResumeOptions, {**serving.resuming(host.terms), **live, "revive": False})
+        run = await self._follow(self._runtime.stream(host.agent, task.text, **options))
+        while run.status is Status.NEEDS_APPROVAL and not self.cancel.cancelled:
+            for approval in run.pending:
+                await self._await_decision(approval)
+            if not self.cancel.cancelled:
+                await self._send(self._updates.catch_up(await self._runtime.show(run.run_id)))
+                stream = self._runtime.stream_resume(host.agent, run.run_id, **again)
+                run = await self._follow(stream)
+        return await self._end(run)
+
+    async def _withdraw(self, run_id: str) -> Report | None:
+        """Cancel a run if it waits. Returns it if a write in doubt keeps it waiting even so."""
+        run = await self._runtime.show(run_id)
+        if run.status and run.status.waiting:
+            run = await self._runtime.cancel(run_id)
+        return run if run.status and run.status.waiting else None
+
+    async def _end(self, run: Run[Any]) -> schema.StopReason:
+        await self._send(self._updates.close())
+        if self.cancel.cancelled:
+            if held := await self._withdraw(run.run_id):
+                await self._say(held.reason)
+            return "cancelled"
+        if run.status is Status.FAILED:
+            raise RequestError(-32603, run.reason, {"run_id": run.run_id})
+        if run.status is not Status.COMPLETED:
+            await self._say(f"{run.run_id}: {run.reason}")
+        if run.status is Status.LIMIT_REACHED:
+            return "max_tokens" if run.limit in _TOKEN_LIMITS else "max_turn_requests"
+        # Not "refusal" when it is blocked: that tells a client that the prompt left the history.
+        return "end_turn"
+
+    async def _follow(self, stream: Stream[Any]) -> Run[Any]:
+        async with stream:
+            self.run_id = stream.run_id
+            async for event in stream:
+                await self._send(self._updates.of(event))
+        return stream.run
+
+    async def _await_decision(self, approval: Approval) -> None:
+        """Return when it is decided, here or elsewhere, or has lapsed, or the turn is cancelled."""
+        if not await self._undecided(approval):
+            return
+        asking = asyncio.create_task(self._ask(approval))
+        try:
+            while await self._undecided(approval):
+                if asking.done():
+                    asking.result()
+                    await asyncio.sleep(POLL_SECONDS)
+                else:
+                    await asyncio.wait([asking], timeout=POLL_SECONDS)
+        finally:
+            asking.cancel()
+            await asyncio.gather(asking, return_exceptions=True)
+
+    async def _undecided(self, approval: Approval) -> bool:
+        if self.cancel.cancelled or datetime.now(UTC) >= approval.expires_at:
+            return False
+        run = await self._runtime.show(approval.run_id)
+        return any(one.id == approval.id for one in run.pending)
+
+    async def _ask(self, approval: Approval) -> None:
+        by, rule = self._host.approver, self._host.agent.definition.rulebook.rule(approval.action)
+        why = f"Someone other than {by} must approve {approval.action}."
+        if rule.self_approval or not same_person(by, approval.principal):
+            call = schema.ToolCallUpdate(**self._updates.question(approval))
+            try:
+                answer = await self._client.request_permission(self._session, call, _OPTIONS)
+                if not isinstance(answer.outcome, schema.AllowedOutcome):
+                    return self.cancel.cancel()
+                decisions = {ALLOW: self._runtime.approve, REJECT: self._runtime.deny}
+                if decide := decisions.get(answer.outcome.option_id):
+                    await decide(approval.id, by=by)
+                    return None
+                why = "The client chose an option that was not offered."
+            except UsageError as error:
+                why = str(error)
+            except (RequestError, ValueError):
+                why = "The client gave no answer."
+        return await self._say(f"{why} Waiting for a decision on {approval.id}.")
+
+    async def _say(self, text: str) -> None:
+        await self._send([self._updates.notice(text)])
+
+    async def _send(self, updates: Iterable[Update]) -> None:
+        for update in updates:
+            await self._client.session_update(self._session, update)

@@ -1,0 +1,107 @@
+"""`remit serve`: the agent that a document describes, for another program to use."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+from msgspec.structs import replace
+
+from remit import Agent, UsageError
+from remit.core import values
+from remit.documents import Document
+from remit.hosts.cli import following, options
+from remit.hosts.cli.commands import run
+from remit.hosts.cli.invocation import Invocation, subcommand
+from remit.hosts.cli.location import load_deployment
+from remit.hosts.cli.reply import Reply
+from remit.hosts.cli.settings import Settings
+from remit.hosts.serving import Terms
+from remit.ports import Provider
+from remit.testing import ScriptedProvider
+
+
+@subcommand
+@click.argument("protocol", type=click.Choice(["mcp", "acp"]))
+@click.argument("file", metavar="AGENT")
+@click.option(
+    "--workspace",
+    metavar="DIR",
+    help="Where its file and shell tools work. By default the deployment's, or this folder.",
+)
+@click.option("--case", metavar="ID", help="The piece of work being governed, such as an order.")
+@click.option(
+    "--input",
+    "inputs",
+    metavar="NAME=VALUE",
+    multiple=True,
+    help="An input of the rulebook. Repeatable.",
+)
+@options.by("Who the agent works for")
+@click.option("--approver", metavar="NAME", help="acp: who answers at the client, if not --by.")
+@click.option("--trust-task", is_flag=True, help="acp: a prompt's text is the user's own words.")
+@options.settings
+async def command(
+    cli: Invocation,
+    protocol: str,
+    file: str,
+    workspace: str | None,
+    case: str | None,
+    inputs: tuple[str, ...],
+    by: str,
+    approver: str | None,
+    trust_task: bool,
+    **flags: Any,
+) -> Reply:
+    """A client starts this command, and speaks to it on standard input and output.
+
+    \b
+      remit serve mcp agent.yaml    Its tools, behind its rules, for the client's own model.
+      remit serve acp agent.yaml    The whole agent, for an editor.
+    """
+    if cli.as_json:
+        raise UsageError("Standard output carries the protocol, so serve takes no --json.")
+    if protocol == "mcp" and (approver or trust_task or flags["model"]):
+        raise UsageError("--approver, --trust-task and --model are for acp, not for mcp.")
+    deployment, document = load_deployment(cli.deployment), Document.read(file)
+    folder = deployment.workspace if workspace is None else Path(workspace).resolve()
+    named = document.at("model").data
+    if protocol == "acp" and isinstance(named, str) and not deployment.file.models:
+        flags["model"] = flags["model"] or named
+    arguments = {"file": str(document.path), "workspace": str(folder)}
+    builder = "run" if protocol == "acp" else "serve"
+    settings, provider = Settings(builder, arguments, deployment=cli.deployment).changed(**flags)
+    agent = await settings.agent(provider, case or "")
+    rulebook = agent.definition.rulebook
+    if case is None and any(rule.once is True for rule in rulebook.rules.values()):
+        raise UsageError('"once" means once per case, so name one with --case, such as an order.')
+    given = {name: value for name, _, value in (pair.partition("=") for pair in inputs)}
+    terms = Terms(
+        case=case,
+        principal=by,
+        context=deployment.file.context,
+        inputs={k: run._input(v, rulebook.inputs.get(k, ())) for k, v in given.items()} or None,
+        limits=settings.limits_of(agent),
+        metadata=settings.metadata,
+    )
+    async with following.hosting(cli, deployment, settings.rate_card(), create=True) as hosted:
+        runtime, terms["sink"] = hosted
+        if protocol == "mcp":
+            from remit.hosts import mcp
+
+            # The same at each start, so that a restart finds what waits or is in doubt.
+            terms["case"] = case or f"mcp:{values.digest([arguments, by, given])[:12]}"
+            cli.err.say(f"Serving the tools of {agent.name}, on case {terms['case']}.")
+            await mcp.serve(runtime, agent, **terms)
+        else:
+            from remit.hosts import acp
+
+            await acp.serve(runtime, agent, approver=approver, trusts_task=trust_task, **terms)
+    return Reply({})
+
+
+async def build(settings: Settings, provider: Provider | None, case: str) -> Agent[Any]:
+    """An MCP client brings the model, so the document's needs no key and no prices."""
+    agent = await run.build(settings, ScriptedProvider([]), case)
+    limits = replace(agent.definition.limits, cost_usd=None)
+    agent.definition = replace(agent.definition, providers=(), children={}, limits=limits)
+    return agent

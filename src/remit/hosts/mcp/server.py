@@ -1,0 +1,144 @@
+"""The MCP side: listing tools, and wording the gate's replies for the client's model."""
+
+import asyncio
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
+from copy import copy
+from importlib.metadata import version
+from typing import Any, Unpack, cast
+
+from mcp import types
+from mcp.server.lowlevel import Server
+from mcp.server.stdio import stdio_server
+from msgspec.structs import replace
+
+from remit import Agent, Reply, Runtime, UsageError
+from remit.core.errors import complaint
+from remit.engine.definition import check, grant
+from remit.hosts import serving, stdio
+from remit.hosts.mcp.calls import Calls
+from remit.ports import Action
+from remit.ports.resources import Resources
+
+RESULT = Action.of(
+    "remit.result",
+    "Get the result of an earlier call that had to wait. If that call has since been approved, "
+    "this performs it, once. Asking again is harmless. It cannot approve anything.",
+    {"id": str},
+    idempotent=True,
+)
+
+
+async def serve(runtime: Runtime, agent: Agent[Any], **terms: Unpack[serving.Terms]) -> None:
+    """Offer the agent's tools over standard input and output, until the input ends.
+
+    Every call goes through the gate, on `case=`, which is required. When this returns, or raises
+    because it was cancelled, every call has settled.
+    """
+    if not terms.get("case"):
+        raise UsageError("Serving MCP needs case=, so that evidence carries from call to call.")
+    serving.check(agent, terms)
+    async with stdio.claimed() as (reader, writer), _connected(agent) as agent:
+        await (calls := Calls(runtime, agent, terms)).recall()
+        await stdio.converse(_run(_server(agent, calls), _TextLines(reader, writer)), writer)
+
+
+async def _run(server: Server[Any], lines: Any) -> None:
+    async with stdio_server(lines, lines) as (reading, writing):
+        await server.run(reading, writing, server.create_initialization_options())
+
+
+@asynccontextmanager
+async def _connected(agent: Agent[Any]) -> AsyncIterator[Agent[Any]]:
+    """Connect the toolsets once, so that they keep their state and their list between calls."""
+    own = agent.definition
+    async with aclosing(Resources()) as resources, AsyncExitStack() as stack:
+        opened = [await stack.enter_async_context(one.connect(resources)) for one in own.toolsets]
+        actions, ports = grant(opened, own.actions)
+        agent = copy(agent)
+        agent.definition = replace(
+            own, actions={**own.actions, **actions}, ports={**own.ports, **ports}, toolsets=()
+        )
+        check(agent.definition)
+        yield agent
+
+
+def _server(agent: Agent[Any], calls: Calls) -> Server[Any]:
+    own = agent.definition
+    tools = [_tool(action) for action in (*map(own.actions.__getitem__, own.ports), RESULT)]
+
+    async def list_tools(_context: object, _params: object) -> types.ListToolsResult:
+        return types.ListToolsResult(tools=tools)
+
+    async def call_tool(_: object, params: types.CallToolRequestParams) -> types.CallToolResult:
+        name, arguments = params.name, params.arguments or {}
+        try:
+            if name == RESULT.name:
+                return _result(await calls.result(_id(arguments)))
+            if name in own.actions and name not in own.ports:
+                raise UsageError(f"{name} is a child agent, and only tools are offered here.")
+            return _result(await calls.call(name, arguments))
+        except UsageError as error:
+            return types.CallToolResult(content=_text(complaint(error)), is_error=True)
+
+    return Server(
+        own.name,
+        version=version("remit"),
+        instructions=own.instructions or None,
+        on_list_tools=list_tools,
+        on_call_tool=call_tool,
+    )
+
+
+def _tool(action: Action) -> types.Tool:
+    return types.Tool(
+        name=action.name,
+        description=action.description,
+        input_schema={"type": "object", **action.schema},
+        annotations=types.ToolAnnotations(read_only_hint=action.effect == "read"),
+    )
+
+
+def _id(arguments: Mapping[str, Any]) -> str:
+    if arguments.keys() != {"id"} or not isinstance(run_id := arguments["id"], str):
+        raise UsageError(f'{RESULT.name} takes one argument, "id", from the earlier answer.')
+    return run_id
+
+
+def _result(reply: Reply) -> types.CallToolResult:
+    run, text = reply.run, reply.text
+    if run.status.waiting:
+        text += f' Afterwards, call {RESULT.name} with {{"id": "{run.run_id}"}} for the result.'
+    elif run.limit in ("tool_calls", "per_action"):
+        text = f"Not performed. This connection has made all the calls that {run.limit} allows."
+    about = {"status": reply.status, "id": run.run_id, "approvals": [a.id for a in run.pending]}
+    structured = {"structured_content": reply.result} if isinstance(reply.result, dict) else {}
+    return types.CallToolResult(
+        content=_text(text),
+        is_error=reply.status != "performed",
+        _meta={"remit": about},
+        **cast(Any, structured),
+    )
+
+
+def _text(text: str) -> list[types.ContentBlock]:
+    return [types.TextContent(text=text)]
+
+
+class _TextLines:
+    """What the SDK takes as files. Its own read has no bound, and cannot be cancelled."""
+
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._reader, self._writer = reader, writer
+
+    async def __aiter__(self) -> AsyncIterator[str]:
+        async for line in self._reader:
+            yield line.decode(errors="replace")
+
+    async def write(self, text: str) -> None:
+        if not self._writer.is_closing():
+            self._writer.write(text.encode())
+
+    async def flush(self) -> None:
+        with suppress(ConnectionError):
+            await self._writer.drain()
