@@ -228,6 +228,8 @@ async def test_replacing_keeps_the_mode_and_spares_other_links(root, files):
         ("a\r\nb\r\nc\r\n", "\nb\n", "\n", "a\r\nc\r\n"),
         ("a\r\nb\r\n", "a\r\n", "x\r\n", "x\r\nb\r\n"),
         ("a\nb\r\nc\nd\re\n", "c", "x\ny", "a\nb\r\nx\ny\nd\re\n"),
+        ("1\n2\n3\na\r\nb\r\n", "a", "x\ny", "1\n2\n3\nx\r\ny\r\nb\r\n"),
+        ("1\r\n2\r\na\nb\r\n", "a\n", "x\ny\n", "1\r\n2\r\nx\ny\nb\r\n"),
         ("a.*b", ".*", "\\1", "a\\1b"),
     ],
 )

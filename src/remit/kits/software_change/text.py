@@ -1,8 +1,8 @@
 """Files as a model reads and writes them, with their line endings and encoding left alone."""
 
 import re
-from codecs import BOM_UTF8
 
+from remit.core import editing
 from remit.core.errors import Refused
 
 FILE_BYTES = 16 * 2**20
@@ -34,26 +34,15 @@ def lines(data: bytes) -> list[str]:
 
 def rewrite(data: bytes, content: str) -> bytes:
     """Return `content` in the style of the file `data`, which is empty for a new one."""
-    _require_text(data)
-    mark = BOM_UTF8 if data.startswith(BOM_UTF8) else b""
-    return mark + _encode(content, data, data).removeprefix(mark)
+    _require_writable(data, content)
+    return editing.rewritten(data, content)
 
 
 def replace(data: bytes, old: str, new: str) -> bytes:
-    """Return `data` with its one occurrence of `old` replaced. Any line ending matches any."""
-    _require_text(data)
     if not old:
         raise Refused("old is empty. Give the text to replace, or give content for the whole file.")
-    pattern = re.compile(
-        rb"\r?\n".join(map(re.escape, re.split(rb"\r?\n", _encode(old, b"", b""))))
-    )
-    if (found := pattern.search(data)) is None:
-        raise Refused("old is not in the file. Inspect the file and copy the text exactly.")
-    if pattern.search(data, found.start() + 1 + found[0].startswith(b"\r\n")):
-        raise Refused("old is in the file more than once. Include more of the lines round it.")
-    nearby = data[found.start() : data.find(b"\n", found.end()) + 1 or None]
-    encoded = _encode(new, data, nearby if b"\n" in nearby else data)
-    return data[: found.start()] + encoded + data[found.end() :]
+    _require_writable(data, old + new)
+    return editing.edited(data, old, new, "the file")
 
 
 def ends(output: str, most: int) -> str:
@@ -75,15 +64,11 @@ def _require_text(data: bytes) -> None:
         raise Refused("The file is binary or UTF-16. It can be deleted, but not read or edited.")
 
 
-def _encode(text: str, file: bytes, endings: bytes) -> bytes:
-    if "\0" in text:
-        raise Refused("Text cannot contain a NUL character.")
+def _require_writable(data: bytes, text: str) -> None:
+    _require_text(data)
     try:
-        encoded = text.encode()
         if not text.isascii():
-            file.decode()
+            text.encode()
+            data.decode()
     except UnicodeError:
         raise Refused("The file or the text is not UTF-8, so only ASCII can be written.") from None
-    if 2 * endings.count(b"\r\n") > endings.count(b"\n"):
-        return encoded.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n")
-    return encoded

@@ -1,11 +1,10 @@
-"""Files as text. A model sees no byte order mark and plain line ends; the file keeps its own."""
+"""Files as text: their revisions, and how one differs from another."""
 
 import re
-from bisect import bisect_left
-from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator
 from hashlib import sha256
 
+from remit.core.editing import with_crlf, with_lf
 from remit.core.errors import Refused
 
 MAX_BYTES = 16 * 2**20
@@ -28,48 +27,13 @@ def decoded(data: bytes, path: str) -> str:
     raise Refused(f"{path} is not UTF-8 text. It is binary, or in another encoding.")
 
 
-def _plain(data: bytes) -> bytes:
-    return data.replace(b"\r\n", b"\n")
-
-
-def _crlf(data: bytes) -> bytes:
-    return _plain(data).replace(b"\n", b"\r\n")
-
-
-def _styled(text: str, like: bytes) -> bytes:
-    """Encode text with the line ends that most of a file has."""
-    return _crlf(text.encode()) if like.count(b"\r\n") * 2 > like.count(b"\n") else text.encode()
-
-
-def rewritten(data: bytes, text: str) -> bytes:
-    """Return `text` as the new content of a file that held `data`."""
-    marked = data.startswith(BOM_UTF8) and not text.startswith("\ufeff")
-    return BOM_UTF8 * marked + _styled(text, data)
-
-
-def edited(data: bytes, old_text: str, new_text: str, path: str) -> bytes:
-    """Replace the one place that holds `old_text`, and leave every other byte."""
-    plain, old = _plain(data), _plain(old_text.encode())
-    if (start := plain.find(old)) < 0:
-        raise Refused(f"old_text is not in {path}. Copy it exactly, with its indentation.")
-    if (again := plain.find(old, start + 1)) >= 0:
-        first, second = (plain.count(b"\n", 0, at) + 1 for at in (start, again))
-        raise Refused(
-            f"old_text is in {path} more than once, at lines {first} and {second}. Include more "
-            "of what surrounds it."
-        )
-    dropped = [end.start() - n for n, end in enumerate(re.finditer(b"\r\n", data))]
-    start, end = (at + bisect_left(dropped, at) for at in (start, start + len(old)))
-    return data[:start] + _styled(new_text, data) + data[end:]
-
-
 def came_from(
     data: bytes, revision: str, old_text: str, new_text: str, check: Callable[[], object]
 ) -> bool:
     """Return whether undoing an edit at some place in `data` gives that revision."""
     budget = _MAX_HASHED
-    olds = {_plain(old_text.encode()), _crlf(old_text.encode())}
-    for new in {new_text.encode(), _crlf(new_text.encode())}:
+    olds = {with_lf(old_text.encode()), with_crlf(old_text.encode())}
+    for new in {new_text.encode(), with_crlf(new_text.encode())}:
         for at in _places(data, new):
             check()
             if any(

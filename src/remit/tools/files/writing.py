@@ -10,6 +10,7 @@ from hashlib import sha256
 
 from msgspec import Struct
 
+from remit.core.editing import edited, rewritten
 from remit.core.errors import Refused
 from remit.ports import NotFound, Performed
 from remit.tools.files import handles, text
@@ -64,7 +65,7 @@ class Change(Struct, frozen=True):
         if data is None:
             return None
         if self.old_text is None or self.revision is None:
-            done = text.rewritten(data, self.new_text) == data
+            done = rewritten(data, self.new_text) == data
         else:
             check = self.tree.check
             done = text.came_from(data, self.revision, self.old_text, self.new_text, check)
@@ -114,18 +115,16 @@ class Change(Struct, frozen=True):
         return data
 
     def _applied(self, data: bytes | None) -> bytes:
-        if "\0" in self.new_text:
-            raise Refused("Text cannot contain a NUL character.")
         if data is None:
             if self.revision is not None:
                 raise Refused(f"{self._path} does not exist. To create it, give no revision.")
-            return self._bounded(self.new_text.encode())
+            return self._bounded(rewritten(b"", self.new_text))
         if text.revision_of(data) != self.revision:
             raise self._conflict()
         text.decoded(data, self._path)
         if self.old_text is None:
-            return self._bounded(text.rewritten(data, self.new_text))
-        return self._bounded(text.edited(data, self.old_text, self.new_text, self._path))
+            return self._bounded(rewritten(data, self.new_text))
+        return self._bounded(edited(data, self.old_text, self.new_text, self._path))
 
     def _conflict(self) -> Refused:
         state = "already exists" if self.revision is None else "is not at that revision"
