@@ -215,11 +215,11 @@ def test_nothing_configured_runs_a_program_or_hides_a_change(project, tmp_path, 
     opened(project).rebase("Change", drop_conflicts=False)
     put(project, "sub/.gitattributes", "* -diff filter=a.b export-ignore\n")
     put(project, "sub/new", "first\n")
-    put(project, "hidden", "second\x1b[2K\rthird\u202e\n")
+    put(project, "hidden", "second\x1b[2K\rthird\u202e\u3164\n")
     branch = opened(project)
     shown = trees.show(branch.git, branch.base.commit, branch.tip.commit)
     assert "+first\n" in shown
-    assert "+second\\x1b[2K\\rthird\\u202e\n" in shown
+    assert "+second\\x1b[2K\\rthird\\u202e\\u3164\n" in shown
     assert branch.search("first", "", regex=False, ignore_case=False) == "sub/new:1: first"
     trees.export(branch.git, branch.tip.tree, tmp_path / "copy")
     assert (tmp_path / "copy/sub/new").read_text() == "first\n"

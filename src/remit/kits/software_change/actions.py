@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from remit import Context, Refused, tool
+from remit.core.escapes import visible
 from remit.kits.software_change import merge, text, trees
 from remit.kits.software_change.branch import Branch
 from remit.kits.software_change.git import Git, GitError, locate
@@ -223,7 +224,7 @@ def _mark(ctx: Context[Any]) -> str:
 def _message(ctx: Context[Any], branch: Branch, given: str) -> str:
     if len(given) > MESSAGE_CHARACTERS:
         raise Refused(f"The message can have at most {MESSAGE_CHARACTERS} characters.")
-    message = text.visible(given.replace("\r\n", "\n").encode(errors="replace")).strip()
+    message = visible(given.replace("\r\n", "\n")).strip()
     if not message and branch.tip.commit != branch.base.commit:
         message = (
             trees.message(branch.git, branch.tip.commit).rsplit("\n\nRemit-Effect: ", 1)[0].strip()
@@ -236,7 +237,7 @@ def _subject(ctx: Context[Any]) -> str:
     line = " ".join(ctx.task.strip()[:1000].partition("\n")[0].split())
     if len(line) > SUBJECT_CHARACTERS:
         line = f"{line[: SUBJECT_CHARACTERS - 2].rsplit(' ', 1)[0][: SUBJECT_CHARACTERS - 3]}..."
-    return text.visible(line.encode()) or f"Make the change for {ctx.case_id}"
+    return visible(line) or f"Make the change for {ctx.case_id}"
 
 
 def _merged(branch: Branch) -> str:

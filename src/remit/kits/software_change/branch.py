@@ -17,6 +17,7 @@ from remit.core.errors import Refused, UsageError
 from remit.kits.software_change import text, trees
 from remit.kits.software_change.git import Git, GitError
 from remit.kits.software_change.paths import Globs, checked
+from remit.kits.software_change.text import shown
 from remit.kits.software_change.trees import FILES, FOLDER, LINK, SUBMODULE, Entry
 
 _FIELDS = "%(refname)%00%(objectname)%00%(tree)%00%(worktreepath)%00"
@@ -102,7 +103,7 @@ class Branch:
         if entry.mode == SUBMODULE:
             return f"[a submodule at commit {entry.id}]"
         if entry.mode == LINK:
-            return f"[a symbolic link to {text.visible(trees.read(self.git, entry))}]"
+            return f"[a symbolic link to {shown(trees.read(self.git, entry))}]"
         if entry.mode != FOLDER:
             return text.page(text.lines(trees.read(self.git, entry)), start_line)
         inside = trees.entries(self.git, entry.id).items()
@@ -259,10 +260,6 @@ def head(git: Git, prefix: str) -> tuple[str, str]:
 def folders(path: str) -> list[str]:
     """Return the folders on the way to a path, outermost first."""
     return [str(folder) for folder in reversed(PurePosixPath(path).parents[:-1])]
-
-
-def shown(path: str) -> str:
-    return text.visible(os.fsencode(path))
 
 
 def _folded(path: str) -> str:

@@ -8,8 +8,9 @@ from typing import IO, cast
 
 from remit.core.errors import Refused
 from remit.kits.software_change import trees
-from remit.kits.software_change.branch import Branch, Ref, folders, shown
+from remit.kits.software_change.branch import Branch, Ref, folders
 from remit.kits.software_change.git import Git, GitError, failure, split
+from remit.kits.software_change.text import shown
 
 
 def merge(branch: Branch) -> None:

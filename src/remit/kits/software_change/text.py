@@ -1,9 +1,10 @@
 """Files as a model reads and writes them, with their line endings and encoding left alone."""
 
-import re
+import os
 
 from remit.core import editing
 from remit.core.errors import Refused
+from remit.core.escapes import visible
 
 FILE_BYTES = 16 * 2**20
 PAGE_BYTES = 24_000
@@ -53,10 +54,9 @@ def ends(output: str, most: int) -> str:
     return output.encode(errors="replace").decode()
 
 
-def visible(data: bytes) -> str:
-    """Return text in which no character can hide, move or erase another."""
-    text = data.decode(errors="backslashreplace").replace("\r\n", "␍\n")
-    return re.sub(r"[^\n\t -~]", lambda m: m[0] if m[0].isprintable() else ascii(m[0])[1:-1], text)
+def shown(data: str | bytes) -> str:
+    """Return a path, message or patch of git's with all that is unseen or not UTF-8 in escapes."""
+    return visible(os.fsencode(data).decode(errors="backslashreplace").replace("\r\n", "␍\n"))
 
 
 def _require_text(data: bytes) -> None:

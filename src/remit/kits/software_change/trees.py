@@ -58,7 +58,7 @@ def show(git: Git, old: str, new: str) -> str:
     kept = git(*patch, "--text", "--diff-filter=d", *rest)
     # The margin keeps a message from passing for part of the patch.
     about = "".join(f"> {line}\n" for line in message(git, new).splitlines() if old != new)
-    return text.visible(f"{about}\n".encode() + kept + git(*patch, "--diff-filter=D", *rest))
+    return text.shown(f"{about}\n".encode() + kept + git(*patch, "--diff-filter=D", *rest))
 
 
 def read(git: Git, entry: Entry) -> bytes:
