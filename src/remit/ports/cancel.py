@@ -2,10 +2,12 @@
 
 import asyncio
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from contextlib import nullcontext
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 
 class CancelToken:
@@ -55,6 +57,18 @@ async def outlast(future: "asyncio.Future[Any]", on_cancel: Callable[[], object]
             cancelled = True
             on_cancel()
     return cancelled
+
+
+async def to_the_end(work: Coroutine[Any, Any, T], hurry: Callable[[], object] = int) -> T:
+    """Await `work`. Cancellation calls `hurry`, and is raised only once the work has ended."""
+    task = asyncio.create_task(work)
+    try:
+        await asyncio.wait([task])
+    except asyncio.CancelledError:
+        hurry()
+        await outlast(asyncio.gather(task, return_exceptions=True))
+        raise  # The same error, because an AnyIO scope only catches its own.
+    return task.result()
 
 
 def wake(waiter: "asyncio.Future[None]", _cause: object = None) -> None:

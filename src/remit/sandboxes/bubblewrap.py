@@ -7,9 +7,9 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from remit.ports.cancel import CancelToken
+from remit.ports.cancel import CancelToken, to_the_end
 from remit.ports.sandbox import CannotStart, Command, CommandResult, Mount, OnOutput, SandboxError
-from remit.sandboxes.process import ENVIRONMENT, Cgroup, SetupFailed, run_supervised, to_the_end
+from remit.sandboxes.process import ENVIRONMENT, Cgroup, SetupFailed, run_supervised
 from remit.sandboxes.toolchains import SYSTEM
 
 # Not all of /etc, which also holds password hashes, private keys and registry tokens.

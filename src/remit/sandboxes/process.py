@@ -5,12 +5,12 @@ import json
 import os
 import socket
 import sys
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal, TypeAlias, TypeVar, cast
+from typing import Literal, TypeAlias, cast
 
-from remit.ports.cancel import CancelToken, outlast
+from remit.ports.cancel import CancelToken, to_the_end
 from remit.ports.sandbox import (
     Applied,
     CannotStart,
@@ -22,7 +22,6 @@ from remit.ports.sandbox import (
     SandboxError,
 )
 
-T = TypeVar("T")
 Cgroup: TypeAlias = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 ENVIRONMENT = {"PATH": "/usr/local/bin:/usr/bin:/bin", "HOME": "/tmp", "LANG": "C.UTF-8"}
@@ -30,18 +29,6 @@ ENVIRONMENT = {"PATH": "/usr/local/bin:/usr/bin:/bin", "HOME": "/tmp", "LANG": "
 
 class SetupFailed(SandboxError):
     """bubblewrap never started the command. The message is what it printed."""
-
-
-async def to_the_end(work: Coroutine[Any, Any, T], hurry: Callable[[], object] = int) -> T:
-    """Await `work`. Cancellation calls `hurry`, and is raised only once the work has ended."""
-    task = asyncio.create_task(work)
-    try:
-        await asyncio.wait([task])
-    except asyncio.CancelledError:
-        hurry()
-        await outlast(asyncio.gather(task, return_exceptions=True))
-        raise  # The same error, because an AnyIO scope only catches its own.
-    return task.result()
 
 
 class _Ends:

@@ -15,7 +15,7 @@ from remit.kits.software_change.paths import TESTS, Globs
 from remit.kits.software_change.rulebook import RULEBOOK, SELF_APPROVED
 from remit.kits.software_change.runner import SandboxRunner, TestRunner, scratch_job
 from remit.ports import Effort, Proposer, Provider
-from remit.sandboxes.process import to_the_end
+from remit.ports.cancel import to_the_end
 
 INSTRUCTIONS = """\
 You make one change to a git repository, on a branch of your own. Read the code before you change \

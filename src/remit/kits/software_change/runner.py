@@ -17,6 +17,7 @@ from msgspec import structs
 from remit.core.errors import RemitError, UsageError
 from remit.kits.software_change import packages, trees
 from remit.kits.software_change.git import Git, split
+from remit.ports.cancel import to_the_end
 from remit.sandboxes import (
     Bubblewrap,
     CannotStart,
@@ -26,7 +27,6 @@ from remit.sandboxes import (
     Sandbox,
     toolchains,
 )
-from remit.sandboxes.process import to_the_end
 
 _OFFLINE = {"UV_OFFLINE": "1", "CARGO_NET_OFFLINE": "true", "GOPROXY": "off"}
 _CHECK = """
