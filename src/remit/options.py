@@ -27,12 +27,12 @@ MEDIA_TYPES = {
 
 
 class CallOptions(TypedDict, total=False):
-    """What belongs to one call. Only the metadata is stored."""
+    """What belongs to one call. Only the limits and the metadata are stored."""
 
     deps: object
     """Anything that tools need, as `ctx.deps`."""
     limits: Limits | None
-    """In place of the agent's."""
+    """In place of the agent's, until a resume that goes on gives others."""
     sink: EventSink | None
     cancel: CancelToken | None
     trace_parent: object

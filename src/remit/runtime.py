@@ -133,7 +133,7 @@ class Runtime:
 
     async def enqueue(self, agent: Agent[Any], task: str, **options: Unpack[RunOptions]) -> str:
         """Record a run without starting it, and return its id. Any process may then resume it."""
-        for name in options.keys() & CallOptions.__annotations__.keys() - {"metadata"}:
+        for name in options.keys() & CallOptions.__annotations__.keys() - {"limits", "metadata"}:
             raise UsageError(f"{name}= is not stored. Give it to the call that resumes the run.")
         run_id, job, hookup = self._plan(
             agent, task, {**options, "run_id": options.get("run_id") or self._ids.new("run")}

@@ -5,10 +5,11 @@ import itertools
 import json
 import random
 import threading
+from datetime import timedelta
 
 import pytest
 
-from remit import Agent, Context, Limits, RateCard, Rule, Rulebook, Runtime, tool
+from remit import Agent, Context, Limits, RateCard, Rule, Rulebook, Runtime, testing, tool
 from tests.model_server import Http, ModelServer, Say, call, error, sse
 from tests.providers.calls import WIRES, at
 
@@ -166,3 +167,19 @@ async def test_a_cut_turn_names_the_limit_that_cut_it(limits, limit):
     with ModelServer([Say("Once upon", cut=True)]) as server:
         agent = Agent("agent", model=at(server), limits=limits)
         assert (await Runtime(rates=card()).run(agent, "Go.")).limit == limit
+
+
+async def test_limits_given_to_a_call_stay_with_the_run(runtime, other, shop):
+    agent = shop.free_agent([testing.call("refund", cents=1)] * 9)
+    run_id = await runtime.enqueue(agent, "Go.", limits=Limits(per_action={"refund": 1}))
+    for limits, paid in [(None, 1), (None, 1), (Limits(tool_calls=2), 2), (None, 2)]:
+        run = await other.resume(agent, run_id, limits=limits)
+        assert (run.status, len(shop.paid)) == ("limit_reached", paid)
+
+
+async def test_a_deadline_given_to_a_run_holds_when_it_is_resumed(runtime, other, shop, clock):
+    limits = Limits(deadline=clock.now() + timedelta(minutes=5))
+    run = await runtime.run(agent := shop.agent(), "Go.", case="c", limits=limits)
+    await runtime.approve(run.pending[0].id, by="finance")
+    clock.advance(minutes=6)
+    assert ((await other.resume(agent, run.run_id)).limit, shop.paid) == ("deadline", [])

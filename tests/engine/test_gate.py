@@ -59,8 +59,8 @@ async def test_a_queued_run_is_started_by_a_resume(runtime, other, shop):
     assert ((await other.resume(agent, run_id)).status, shop.paid) == ("completed", [500])
     await runtime.cancel(run_id := await runtime.enqueue(agent, "Go."))
     assert (await other.resume(agent, run_id, revive=False)).status == "cancelled"
-    with pytest.raises(UsageError, match="limits= is not stored"):
-        await runtime.enqueue(agent, "Go.", limits=Limits())
+    with pytest.raises(UsageError, match="deps= is not stored"):
+        await runtime.enqueue(agent, "Go.", deps=object())
 
 
 async def test_a_run_that_does_not_wait_refuses_what_needs_approval(shop):

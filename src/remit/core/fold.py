@@ -70,7 +70,7 @@ class RunState:
         self.ancestors: list[RunState] = parent.lineage if parent else []
         self.children: dict[int, RunState] = {}
         """By the request that started each."""
-        self.rules, self.metadata = started.rules, started.metadata
+        self.rules, self.metadata, self.limits = started.rules, started.metadata, started.limits
         self.started_at = self.updated_at = at
         self.actions = started.actions
         self.pinned: Mapping[str, str] | None = None
@@ -264,6 +264,7 @@ class CaseState:
                     run.idle = 0
                 run.owner, run.actions, run.stopped = owner, actions, None
                 run.rules, run.metadata = record.rules, {**run.metadata, **record.metadata}
+                run.limits = record.limits or run.limits
                 self.latest = run.lineage[-1]
                 run.calls.clear()
                 for request in run.open:

@@ -14,6 +14,7 @@ from msgspec import Raw, Struct
 from remit.core.actions import Effect
 from remit.core.facts import Evidence
 from remit.core.frontier import Standing
+from remit.core.limits import Limits
 from remit.core.messages import Prompt, Proposal, Turn
 from remit.core.usage import Tokens
 
@@ -83,6 +84,8 @@ class Started(_Record, frozen=True):
     """For a child, the run and the request that started it."""
     proposal: Proposal | None = None
     """For a run that is one proposal from an outside loop, that proposal."""
+    limits: Limits | None = None
+    """Those that the host gave in place of the agent's."""
 
 
 class Resumed(_Record, frozen=True):
@@ -93,6 +96,8 @@ class Resumed(_Record, frozen=True):
     rules: str | None = None
     metadata: Mapping[str, Any] = {}
     """Laid over the run's metadata, key by key."""
+    limits: Limits | None = None
+    """If given, the run's from now on."""
 
 
 class Pinned(_Record, frozen=True):

@@ -41,7 +41,7 @@ class Displaced(RemitError):
 
 
 class Hookup(Struct, frozen=True, kw_only=True):
-    """What the host gives for one call, none of which is stored."""
+    """What the host gives for one call. Only the limits and the metadata are stored."""
 
     deps: Any = None
     limits: Limits | None = None
@@ -50,7 +50,7 @@ class Hookup(Struct, frozen=True, kw_only=True):
     trace_parent: object = None
     revive: bool = True
     metadata: Mapping[str, Any] = {}
-    """The one exception: on a resume, it is laid over the run's."""
+    """On a resume, it is laid over the run's."""
 
 
 class Execution:
@@ -74,11 +74,13 @@ class Execution:
         self.run_id = run_id
         self.deps = hookup.deps
         self.limits = hookup.limits or agent.limits
+        self.given_limits = None if parent else hookup.limits
+        """Those that the host gave this call, which the run keeps."""
         self.parent = parent
         self.trace_parent, self.revive = hookup.trace_parent, hookup.revive
         self._metadata = hookup.metadata
         self.interrupts: Interrupts = Interrupts(
-            hookup.cancel, parent.interrupts if parent else None, *self._time_left()
+            hookup.cancel, parent.interrupts if parent else None
         )
         outlet = parent.emit.outlet if parent else Outlet(hookup.sink, queue, self.interrupts.halt)
         self.emit: Emitter = Emitter(run_id, outlet)
@@ -102,6 +104,11 @@ class Execution:
         """Whether it has left the loop, and will start nothing more."""
         self.unsaved: r.Outcome | None = None
         """How this call's write has ended so far, until the journal has that."""
+
+    def adopt_limits(self) -> None:
+        """Settle on this call's limits, now that its run is known, and start timing it."""
+        self.limits = self.given_limits or self.run.limits or self.limits
+        self.interrupts.allow(*self._time_left())
 
     def _time_left(self) -> tuple[float | None, LimitReached]:
         seconds, deadline = self.limits.seconds, self.limits.deadline
@@ -186,7 +193,8 @@ class Execution:
         return [r.RulesAdopted(self.rules, self.agent.rulebook.stored)]
 
     def takeover(self) -> Sequence[r.Record]:
-        resumed = r.Resumed(self.owner, tuple(self.agent.actions), self.rules, self._metadata)
+        actions = tuple(self.agent.actions)
+        resumed = r.Resumed(self.owner, actions, self.rules, self._metadata, self.given_limits)
         return [*self.adoption(), resumed]
 
     async def pause(self) -> None:

@@ -25,26 +25,19 @@ class Halted(RemitError):
 class Interrupts:
     """Every reason to stop that can come from outside the loop. The first one stands."""
 
-    def __init__(
-        self,
-        cancel: CancelToken | None,
-        parent: "Interrupts | None",
-        seconds: float | None,
-        late: LimitReached,
-    ) -> None:
+    _late: Stopped
+
+    def __init__(self, cancel: CancelToken | None, parent: "Interrupts | None") -> None:
         self.ending: Stopped | None = None
         self.token = CancelToken()
         """What tools and providers watch. It is set whatever the reason for stopping."""
-        self.deadline = None if seconds is None else time.monotonic() + seconds
+        self.deadline: float | None = None
         self.scopes: set[Scope] = set()
         self.loop = asyncio.get_running_loop()
-        self._cancel, self._parent, self._seconds = cancel, parent, seconds
-        self._late = Stopped(Status.LIMIT_REACHED, str(late), limit=late.limit)
+        self._cancel, self._parent = cancel, parent
         self._undo: list[Callable[[], object]] = []
 
     def __enter__(self) -> None:
-        if self._seconds is not None:
-            self._undo.append(self.loop.call_later(self._seconds, self.halt, self._late).cancel)
         if self._cancel is not None:
             self._undo.append(self._cancel.watch(self._cancel_soon))
         if self._parent is not None:
@@ -53,6 +46,13 @@ class Interrupts:
     def __exit__(self, *_: object) -> None:
         while self._undo:
             self._undo.pop()()
+
+    def allow(self, seconds: float | None, late: LimitReached) -> None:
+        """Stop the run after `seconds`, for the reason `late`."""
+        if seconds is not None:
+            self.deadline = time.monotonic() + seconds
+            self._late = Stopped(Status.LIMIT_REACHED, str(late), limit=late.limit)
+            self._undo.append(self.loop.call_later(seconds, self.halt, self._late).cancel)
 
     def halt(self, ending: Stopped = CANCELLED) -> None:
         if self.ending is None:
@@ -89,7 +89,7 @@ class Interrupts:
 
 
 class Scope:
-    __slots__ = ("_cancelling", "fired", "_owner", "_seconds", "_task", "_timer", "since")
+    __slots__ = ("_cancelling", "_owner", "_seconds", "_task", "_timer", "fired", "since")
 
     def __init__(self, owner: Interrupts, seconds: float | None) -> None:
         self._owner, self._seconds, self.fired = owner, seconds, False

@@ -115,6 +115,7 @@ def _start(ex: Execution, job: Job, holder: str | None) -> Decision[bool]:
         job.trusted,
         job.parent,
         job.proposal,
+        ex.given_limits,
     )
     return [*ex.adoption(), started], True
 

@@ -37,13 +37,15 @@ _Trouble = (Exception, asyncio.CancelledError)
 
 async def execute(ex: Execution, job: Job | None) -> Run[Any]:
     """Start `job`, or resume the run if there is none. It raises only before the first event."""
-    meter, journal = Meter(ex), ex.services.journal
-    ex.model_at, ex.execute = partial(BoundModel, meter), execute
-    current_model.set(ex.model_at(0))
+    journal = ex.services.journal
     with ex.interrupts, ex.span("run", ex.agent.name, ex.trace_parent) as span:
         ex.owner = await journal.acquire()
         try:
             new = await ownership.start(ex, job) if job else await ownership.find(ex)
+            ex.adopt_limits()
+            meter = Meter(ex)
+            ex.model_at, ex.execute = partial(BoundModel, meter), execute
+            current_model.set(ex.model_at(0))
             span.set(run_id=ex.run_id, case_id=ex.case.case_id, session=ex.run.started.session)
             if proposal := ex.run.started.proposal:
                 ex.agent = for_proposal(ex.agent, proposal)
