@@ -29,6 +29,8 @@ from remit.ports import EventSink
 from remit.ports.cancel import outlast
 
 BEAT = timedelta(seconds=1)
+WORKER = "remit.worker"
+"""The key of a run's metadata that tells other hosts which queue will continue it."""
 
 
 class _Owned(Exception):
@@ -105,7 +107,13 @@ class Worker:
             if member.owner and await self._journal.presence(member.owner) == "live":
                 raise _Owned
         run = await self._runtime.resume(
-            agent, run_id, revive=False, deps=self._deps, sink=self._sink, cancel=cancel
+            agent,
+            run_id,
+            revive=False,
+            deps=self._deps,
+            sink=self._sink,
+            cancel=cancel,
+            metadata={WORKER: self._queue},
         )
         entries = await self._journal.read(run.case_id)
         stopped = fold(entries).runs[run_id].stopped
