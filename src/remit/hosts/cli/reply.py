@@ -1,10 +1,13 @@
 """What a command comes to, and the two forms that it is delivered in: text and JSON."""
 
+from __future__ import annotations
+
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from remit.hosts.cli.channel import Channel, Line
+if TYPE_CHECKING:
+    from remit.hosts.cli.channel import Line
 
 FORMAT = "remit.cli/1"
 OK, FAILED, MISUSED, WAITING, STUCK, CANCELLED = 0, 1, 2, 3, 4, 130
@@ -31,7 +34,7 @@ class Reply(NamedTuple):
     exit_code: int = OK
 
     @classmethod
-    def failure(cls, exit_code: int, kind: str, message: str) -> "Reply":
+    def failure(cls, exit_code: int, kind: str, message: str) -> Reply:
         first, *rest = message.rstrip().split("\n")
         remarks: list[Line] = [[("Error: ", "red"), first], *(["  ", line] for line in rest)]
         return cls({"error": {"kind": kind, "message": message}}, (), remarks, (), exit_code)
@@ -39,6 +42,8 @@ class Reply(NamedTuple):
 
 def deliver(reply: Reply, *, as_json: bool) -> int:
     """Print a reply, and return the code to exit with."""
+    from remit.hosts.cli.channel import Channel
+
     out, err = Channel(sys.stdout), Channel(sys.stderr)
     if as_json:
         import json
