@@ -1,6 +1,6 @@
 import json
 
-from tests.hosts.cli.terminal import remit
+from tests.hosts.cli.terminal import launch, remit
 from tests.model_server import ModelServer, call
 from tests.sinks.agents import SECRET
 from tests.sinks.collector import collector
@@ -17,7 +17,7 @@ def test_a_run_is_traced_to_a_file_that_it_cannot_read_and_to_a_collector(tmp_pa
     (tmp_path / "agent.yaml").write_text(AGENT)
     with ModelServer([call("fs_read", path="t.jsonl"), SECRET]) as model, collector() as seen:
         variables = {"OTEL_EXPORTER_OTLP_ENDPOINT": seen.url, "OPENAI_BASE_URL": model.base_url}
-        ran = remit("run", "agent.yaml", SECRET, "--trace", "t.jsonl", env=variables, cwd=tmp_path)
+        ran = launch("run", "agent.yaml", SECRET, "--trace", "t.jsonl", env=variables, cwd=tmp_path)
     assert (ran.code, ran.out) == (0, f"{SECRET}\n"), ran.text
     text = (tmp_path / "t.jsonl").read_text()
     trace = [json.loads(line) for line in text.splitlines()]

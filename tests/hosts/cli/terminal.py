@@ -1,15 +1,24 @@
-"""Running `remit` as a person or a program does: in a process of its own."""
+"""Running `remit` as a person or a program does."""
 
+import io
 import json
 import os
+import shlex
+import signal
 import subprocess
 import sys
+from contextlib import chdir, contextmanager, redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 
+import pytest
+
+from remit.hosts.cli import main
+from remit.hosts.cli.location import load_deployment
 from tests.model_server import call
 
 PROGRAM = [sys.executable, "-m", "remit"]
+SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 FIX = call("source_edit", path="calc.sh", old="$1 - $2", new="$1 + $2", message="Make add add")
 TEST, MERGE = call("tests_run"), call("repository_merge")
 CHANGE = [FIX, TEST, MERGE, "It adds now."]
@@ -41,20 +50,57 @@ def own_journal():
     return Path(os.environ["XDG_STATE_HOME"], "remit/journal.db")
 
 
-def _run(argv, env, **options):
-    done = subprocess.run(argv, capture_output=True, env=os.environ | (env or {}), **options)
-    ran = Ran(done.returncode, done.stdout.decode(), done.stderr.decode())
+def _checked(code, out, err):
+    ran = Ran(code, out.decode(), err.decode())
     assert "Traceback" not in ran.text, ran.text
     return ran
 
 
+@contextmanager
+def _as_a_new_process(env, cwd):
+    """Yield a command's two streams, and afterwards undo all that it may do to its process."""
+    variables, handlers = dict(os.environ), [(one, signal.getsignal(one)) for one in SIGNALS]
+    out, err = (io.TextIOWrapper(io.BytesIO(), "utf-8") for _ in range(2))
+    os.environ.update(env or {})
+    try:
+        with chdir(cwd or "."), redirect_stdout(out), redirect_stderr(err):
+            yield out.buffer, err.buffer
+    finally:
+        os.environ.clear()
+        os.environ.update(variables)
+        load_deployment.cache_clear()
+        for number, handler in handlers:
+            signal.signal(number, handler)
+
+
 def remit(*words, env=None, cwd=None):
-    return _run([*PROGRAM, *map(str, words)], env, cwd=cwd)
+    """Run a command in this process, which spares it Python's start and the imports."""
+    with _as_a_new_process(env, cwd) as (out, err):
+        with pytest.raises(SystemExit) as ended:
+            main([*map(str, words)])
+        return _checked(ended.value.code, out.getvalue(), err.getvalue())
 
 
 def paste(line, env=None):
+    """Run a printed command in this process, in another directory."""
+    words = shlex.split(line)
+    assert words[: len(PROGRAM)] == PROGRAM
+    return remit(*words[len(PROGRAM) :], env=env, cwd="/")
+
+
+def launch(*words, env=None, cwd=None):
+    """Run a command in a process of its own."""
+    return _wait([*PROGRAM, *map(str, words)], env, cwd)
+
+
+def bash(line):
     """Run a printed command in a new shell, in another directory."""
-    return _run(["bash", "-c", line], env, cwd="/")
+    return _wait(["bash", "-c", line], None, "/")
+
+
+def _wait(argv, env, cwd):
+    done = subprocess.run(argv, capture_output=True, env=os.environ | (env or {}), cwd=cwd)
+    return _checked(done.returncode, done.stdout, done.stderr)
 
 
 def spawn(*words):

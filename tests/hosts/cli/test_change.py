@@ -17,6 +17,8 @@ from tests.hosts.cli.terminal import (
     MERGE,
     PROGRAM,
     TEST,
+    bash,
+    launch,
     own_journal,
     paste,
     remit,
@@ -32,22 +34,22 @@ HOSTILE = "\x1b]0;title\x07\x1b[2J[bold]x[/bold]\u202e\x9b\r"
 def test_the_printed_commands_take_a_change_to_its_merge(change, project, rates, tmp_path):
     require_bubblewrap()
     change.remove("--unconfined")
-    started = remit(*change, "--journal", "it's here.db", "--rates", rates.name, cwd=tmp_path)
+    started = launch(*change, "--journal", "it's here.db", "--rates", rates.name, cwd=tmp_path)
     assert started.code == 3
     assert 'source.edit path="calc.sh"' in started.err
     assert "  | +add() { echo $(($1 + $2)); }\n" in started.out
     assert " ago, from tests.run, confinement: bubblewrap" in started.out
     assert project.read("calc.sh") != FIXED
 
-    assert paste(started.printed("resume")).code == 3
-    approved = paste(started.printed("approve"))
+    assert bash(started.printed("resume")).code == 3
+    approved = bash(started.printed("approve"))
     assert approved.out.startswith("Approved by developer: repository.merge")
     for _ in range(2):
-        merged = paste(approved.printed("resume"))
+        merged = bash(approved.printed("resume"))
         assert (merged.code, merged.out) == (0, "It adds now.\n")
     assert project.read("calc.sh") == FIXED
 
-    shown = paste(approved.printed("resume").replace(" resume ", " show ")).out
+    shown = bash(approved.printed("resume").replace(" resume ", " show ")).out
     for fact in (
         "asked by   developer",
         "was approved by developer",
@@ -185,9 +187,9 @@ def _hostile(server):
 def test_text_from_the_model_stays_text(change, server, encoding, monkeypatch, tmp_path):
     monkeypatch.setenv("PYTHONIOENCODING", encoding)
     _hostile(server)
-    started = remit(*change, "--journal", tmp_path / "é\n'.db")
-    resume = paste(started.printed("approve")).printed("resume")
-    merged, shown = paste(resume), paste(resume.replace(" resume ", " show ") + " --full")
+    started = launch(*change, "--journal", tmp_path / "é\n'.db")
+    resume = bash(started.printed("approve")).printed("resume")
+    merged, shown = bash(resume), bash(resume.replace(" resume ", " show ") + " --full")
     assert merged.code == 0
     for text in (started.text, merged.text, shown.text):
         assert r"\x1b[2J[bold]x[/bold]\u202e\x9b" in text
@@ -218,12 +220,12 @@ def test_the_demo_prints_commands_that_finish_it(sandbox, tmp_path):
     (tmp_path / "bwrap").write_text("#!/bin/sh\nexit 1\n")
     (tmp_path / "bwrap").chmod(0o755)
     broken = {"PATH": f"{tmp_path}:{os.environ['PATH']}"} if sandbox == "broken" else {}
-    demo = remit("demo", env=broken)
+    demo = launch("demo", env=broken)
     assert demo.code == 0
     assert "refused: repository.merge is blocked" in demo.err
     assert ("will run unconfined" in demo.err) == ("confinement: none" in demo.out)
     assert not broken or "will run unconfined" in demo.err
-    ran = [paste(demo.printed(word)) for word in ("approve", "resume", "log", "show")]
+    ran = [bash(demo.printed(word)) for word in ("approve", "resume", "log", "show")]
     assert [one.code for one in ran] == [0] * 4
     assert "every fourth century" in ran[2].out
     assert not own_journal().exists()

@@ -1,5 +1,6 @@
 """The commands that need no agent, on runs that were started from Python."""
 
+import asyncio
 import json
 import sqlite3
 import subprocess
@@ -11,7 +12,7 @@ import pytest
 
 from remit import Runtime
 from remit.hosts.cli.location import Location
-from tests.hosts.cli.terminal import PROGRAM, own_journal, paste, remit
+from tests.hosts.cli.terminal import PROGRAM, bash, own_journal, paste, remit
 from tests.postgres import postgres_url  # noqa: F401
 from tests.shop import Shop, explode
 
@@ -46,7 +47,7 @@ def test_a_file_that_is_no_journal_is_a_journal_error(journal):
     assert remit("runs", "--json").json["error"]["kind"] == "journal"
 
 
-async def test_a_python_run_is_approved_here_and_resumed_there(refund, journal):
+def test_a_python_run_is_approved_here_and_resumed_there(refund, journal):
     pending = remit("pending", refund.run_id)
     assert '{"cents": 500}' in pending.out
     approved = paste(pending.printed("approve"), {"REMIT_JOURNAL": ""})
@@ -54,34 +55,34 @@ async def test_a_python_run_is_approved_here_and_resumed_there(refund, journal):
     assert advice in approved.out
     resumed = remit("resume", refund.run_id)
     assert (resumed.code, advice in resumed.err) == (2, True)
-    run = await Runtime(journal).resume(Shop().agent(), refund.run_id)
+    run = asyncio.run(Runtime(journal).resume(Shop().agent(), refund.run_id))
     assert run.requests[1].approval.by == "developer"
     assert remit("resume", refund.run_id).out == "Refunded.\n"
 
 
-async def test_an_expired_approval_is_not_offered(journal):
+def test_an_expired_approval_is_not_offered(journal):
     agent = Shop().agent(approval_lasts=timedelta(microseconds=1))
-    run = await Runtime(journal).run(agent, "It broke.", case="order-17")
+    run = asyncio.run(Runtime(journal).run(agent, "It broke.", case="order-17"))
     assert ", expired" in remit("show", run.run_id).out
     assert remit("show", run.run_id, "--json").json["next"] == []
 
 
 @pytest.mark.parametrize(("flag", "status"), [("--performed", "performed"), ("--not-", "refused")])
-async def test_a_doubt_is_shown_with_its_cause_and_resolved(journal, flag, status):
+def test_a_doubt_is_shown_with_its_cause_and_resolved(journal, flag, status):
     shop = Shop()
     shop.after_paying = explode
-    run = await Runtime(journal).run(shop.free_agent(), "Refund it.")
+    run = asyncio.run(Runtime(journal).run(shop.free_agent(), "Refund it."))
     shown = remit("show", run.run_id)
     for part in ("ConnectionError: the line dropped", 'effect="read"', "Refused", '{"cents": 500}'):
         assert part in shown.out
     assert remit("resolve", run.in_doubt.id).code == 2
     assert run.run_id in paste(shown.printed(flag)).out
-    [effect] = (await Runtime(journal).show(run.run_id)).effects
+    [effect] = asyncio.run(Runtime(journal).show(run.run_id)).effects
     assert (effect.status, effect.resolved_by) == (status, "developer")
 
 
-async def test_runs_are_filtered_and_paged(refund, journal):
-    later = await Runtime(journal).run(Shop().free_agent(), "Another\x1b[2J.")
+def test_runs_are_filtered_and_paged(refund, journal):
+    later = asyncio.run(Runtime(journal).run(Shop().free_agent(), "Another\x1b[2J."))
     first = remit("runs", "-n", "1", "--agent", "refunds")
     assert (later.run_id in first.out, r"Another\x1b[2J." in first.out) == (True, True)
     assert refund.run_id in paste(first.printed("--before")).out
@@ -127,7 +128,7 @@ def test_an_export_is_private_overwrites_nothing_and_verifies_alone(refund, jour
 @pytest.mark.skipif(sys.platform != "linux", reason="It needs /dev/full.")
 @pytest.mark.parametrize("command", ["export", "heads"])
 def test_output_that_cannot_be_written_is_a_failure(refund, command):
-    full = paste(f"{' '.join(PROGRAM)} {command} > /dev/full")
+    full = bash(f"{' '.join(PROGRAM)} {command} > /dev/full")
     assert (full.code, "No space left" in full.err) == (1, True)
 
 
@@ -156,8 +157,8 @@ def test_a_password_is_left_out_of_a_journal_s_name(url, shown):
     assert Location(url).name == shown
 
 
-async def test_a_printed_command_reaches_postgres_without_its_password(postgres_url):  # noqa: F811
-    await Runtime(postgres_url).run(Shop().agent(), "It broke.", case="order-17")
+def test_a_printed_command_reaches_postgres_without_its_password(postgres_url):  # noqa: F811
+    asyncio.run(Runtime(postgres_url).run(Shop().agent(), "It broke.", case="order-17"))
     url = f"{postgres_url}{'&' if '?' in postgres_url else '?'}password=s3cret"
     pending = remit("pending", "--json", env={"REMIT_JOURNAL": url})
     assert "s3cret" not in pending.text

@@ -1,3 +1,4 @@
+import asyncio
 import os
 import signal
 
@@ -70,8 +71,10 @@ def test_a_long_check_can_be_interrupted(tmp_path):
         assert process.wait() == 130
 
 
-async def test_explain_says_why_an_action_is_blocked(journal):
-    await Runtime(journal).run(Shop().agent([call("note"), "Noted."]), "Hello.", case="order-17")
+def test_explain_says_why_an_action_is_blocked(journal):
+    asyncio.run(
+        Runtime(journal).run(Shop().agent([call("note"), "Noted."]), "Hello.", case="order-17")
+    )
     why = 'refund is blocked:\n  There is no "eligible" evidence for the case yet. Run lookup.\n'
     assert remit("explain", "order-17", "refund", '{"cents": 5}').out == why
     assert f"lookup is admissible.\n{why}" in remit("explain", "order-17").out
@@ -81,7 +84,7 @@ async def test_explain_says_why_an_action_is_blocked(journal):
     assert (ran.code, "not valid JSON" in ran.err) == (2, True)
 
 
-async def test_replay_shows_what_an_edited_rulebook_would_change(refund, tmp_path):
+def test_replay_shows_what_an_edited_rulebook_would_change(refund, tmp_path):
     text, path = dump_rulebook(Shop().agent().definition.rulebook), tmp_path / "new.yaml"
     path.write_text(text)
     assert remit("replay", "--rules", path).out == "0 of 2 decisions in 1 run would change.\n"
