@@ -69,6 +69,14 @@ async def test_a_model_string_reaches_its_vendor_with_that_vendors_key(sent_to, 
     assert sent.json["model"] == "a/b:c"
 
 
+async def test_an_azure_deployments_own_address_gets_the_key_as_api_key(sent_to):
+    url = "https://shop.openai.azure.com/openai/deployments/chat?api-version=2024-10-21"
+    sent = await sent_to("openai-chat:m", url)
+    assert sent.path == "/openai/deployments/chat/chat/completions?api-version=2024-10-21"
+    assert sent.headers["api-key"] == "key-of-AZURE_OPENAI"
+    assert "authorization" not in sent.headers
+
+
 async def test_the_address_chooses_the_key(sent_to, monkeypatch):
     url = "https://api.groq.com/openai/v1"
     assert key_of(await sent_to("openai-chat:m", url)) == "key-of-GROQ"

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from remit.core.errors import UsageError
 from remit.http import checked_headers, find_proxy, secrets_in, split_url
-from remit.providers.vendors import ANTHROPIC, Vendor, vendor_at
+from remit.providers.vendors import ANTHROPIC, AZURE, Vendor, vendor_at
 
 
 def variable(name: str) -> str:
@@ -56,6 +56,8 @@ class Endpoint:
         }
         if key and home is ANTHROPIC and not token:
             self.headers["x-api-key"] = key
+        elif key and self.vendor is AZURE and "/deployments/" in base.path:
+            self.headers["api-key"] = key  # As Azure's own client does, outside the v1 API.
         elif key:
             self.headers["authorization"] = f"Bearer {key}"
         self.headers |= checked_headers(headers)
