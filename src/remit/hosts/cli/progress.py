@@ -20,6 +20,7 @@ class Progress:
         self.channel = channel
         self.cancelling = False
         self._steps: dict[str, int] = {}
+        self._children: dict[str, str] = {}
         self._started: dict[str, tuple[e.EffectStarted, float]] = {}
         self._said = ""
         self._doing, self._since, self._tail = "starting", time.monotonic(), ""
@@ -38,11 +39,19 @@ class Progress:
         self.channel.lines(lines)
 
     def _lines(self, event: e.Event) -> Iterator[Line]:
-        step = (f"{self._steps.get(event.run_id, ''):>3} ", "dim")
+        whose = self._children.get(event.run_id, "")
+        step = (f"{self._steps.get(event.run_id, ''):>3} {whose}", "dim")
         match event:
             case e.RunStarted():
                 verb = "Resuming" if event.resumed else "Started"
                 yield [(f"{verb} {event.run_id} ({event.agent}, case {event.case_id})", "dim")]
+            case e.ChildStarted():
+                self._children[event.run_id] = f"{event.agent}: "
+                verb = "Resuming" if event.resumed else "Started"
+                yield [(f"    {verb} the child {event.run_id} ({event.agent})", "dim")]
+            case e.ChildFinished():
+                why = f": {views.clipped(event.run.reason, 600)}"
+                yield [step, views.status(event.run.status), why]
             case e.StepStarted():
                 self._steps[event.run_id] = event.step
             case e.ModelStarted():

@@ -19,7 +19,8 @@ async def command(cli: Invocation, run_id: str, full: bool) -> Reply:
     """Each request has the evidence and the approval that admitted it, or why it was refused."""
     async with cli.runtime() as runtime:
         run = await runtime.show(run_id)
-    steps = [step for step in stops.steps(cli, run) if step.action != "show"]
+        root = await stops.outermost(runtime, run_id) if run.parent else run
+    steps = [step for step in stops.steps(cli, root) if step.action != "show"]
     return Reply({"run": run}, list(_lines(run, full)), (), steps)
 
 
@@ -40,12 +41,7 @@ def _lines(run: Report, full: bool) -> Iterator[Line]:
         yield views.field("parent", run.parent)
     yield views.field("usage", views.usage(run))
     yield []
-    for request in run.requests:
-        yield from views.request(request, whole=full)
-        if child := run.children.get(request.number):
-            yield views.field(
-                "child", f"{child.run_id} ({child.agent}) ", views.status(child.status)
-            )
+    yield from _requests(run, full)
     if run.requests:
         yield []
     yield from stops.awaited(run)
@@ -53,3 +49,13 @@ def _lines(run: Report, full: bool) -> Iterator[Line]:
     if run.text:
         yield from views.quoted(run.text)
     yield from stops.elsewhere(run)
+
+
+def _requests(run: Report, full: bool) -> Iterator[Line]:
+    for request in run.requests:
+        yield from views.request(request, whole=full)
+        if child := run.children.get(request.number):
+            yield views.field(
+                "child", f"{child.run_id} ({child.agent}) ", views.status(child.status)
+            )
+            yield from (["    ", *line] for line in _requests(child, full))
