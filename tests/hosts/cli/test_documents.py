@@ -41,6 +41,12 @@ def test_the_smallest_document_runs_with_a_task_from_standard_input(write):
     ]
 
 
+def test_an_answer_keeps_the_spaces_and_joiners_of_its_language(write):
+    answer = '["Oui\u202f!", "1\xa0km", "はい\u3000", "a\u200cb", "👩\u200d💻", "1\ufe0f\u20e3"]'
+    with ModelServer([answer]) as server:
+        assert remit("run", write("a.yaml", HEAD), "Go.", env=at(server)).out == f"{answer}\n"
+
+
 def test_a_run_ends_at_the_budget_and_then_at_the_stop_policy(write):
     write("budget.yaml", f"{WRITER}limits: {{model_calls: 2, on_approval: refuse}}")
     write("policy.yaml", f"{WRITER}limits: {{idle_steps: 2, on_approval: refuse}}")

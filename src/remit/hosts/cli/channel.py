@@ -7,10 +7,14 @@ from typing import TextIO, TypeAlias
 from remit.hosts.display import visible
 
 Span: TypeAlias = str | tuple[str, str]
-"""Text, or text and one of `STYLES`."""
+"""Text, or text and one of `STYLES` or `WRITING`."""
 Line: TypeAlias = Sequence[Span]
 
 STYLES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "cyan": 36}
+WRITING = "writing"
+"""Text that is the product and is not being vetted, so it keeps what languages and emoji need."""
+_SPACES = "\xa0\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
+_JOINERS_AND_MARKS = "\xad\u200b\u200c\u200d\u200e\u200f\u2060\ufe0e\ufe0f"
 
 
 class Channel:
@@ -36,8 +40,8 @@ class Channel:
         pieces = []
         for span in line:
             text, style = (span, "") if isinstance(span, str) else span
-            text = visible(text, keep="\t")
-            painted = style and self._coloured
+            text = visible(text, keep="\t" + (_SPACES + _JOINERS_AND_MARKS) * (style == WRITING))
+            painted = style in STYLES and self._coloured
             pieces.append(f"\x1b[{STYLES[style]}m{text}\x1b[0m" if painted else text)
         return "".join(pieces)
 

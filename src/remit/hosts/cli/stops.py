@@ -8,7 +8,7 @@ from typing import assert_never
 
 from remit import Approval, Limits, Report, Runtime, Status
 from remit.hosts.cli import reply, views
-from remit.hosts.cli.channel import Line
+from remit.hosts.cli.channel import WRITING, Line
 from remit.hosts.cli.invocation import Invocation
 from remit.hosts.cli.options import limit_words
 from remit.hosts.cli.reply import Reply, Step
@@ -34,7 +34,7 @@ def ending(cli: Invocation, run: Report) -> Reply:
     answer: list[Line] = []
     remarks = [*standing(run), footer]
     if run.status is Status.COMPLETED:
-        answer = [[line] for line in (run.text or "").splitlines()]
+        answer = [[(line, WRITING)] for line in (run.text or "").splitlines()]
     elif run.status.waiting:
         answer, remarks = [*awaited(run), *remarks], []
     return Reply({"run": run}, answer, remarks, steps(cli, run), EXIT_CODES[run.status])
