@@ -6,14 +6,15 @@ import os
 import sys
 from contextlib import asynccontextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from remit import Runtime
-from tests.hosts.cli import terminal
 
 TILL = [sys.executable, str(Path(__file__).with_name("till.py"))]
-SERVE = [*terminal.PROGRAM, "serve"]
+PROGRAM = [sys.executable, "-m", "remit"]
+SERVE = [*PROGRAM, "serve"]
 
 
 @pytest.fixture(autouse=True)
@@ -52,7 +53,10 @@ async def runs():
 
 
 async def remit(*words):
-    return await asyncio.to_thread(terminal.remit, *words)
+    """Run a command in a process of its own, while the test's client goes on."""
+    process = await asyncio.create_subprocess_exec(*PROGRAM, *words, stdout=asyncio.subprocess.PIPE)
+    out, _ = await process.communicate()
+    return SimpleNamespace(code=process.returncode, out=out.decode())
 
 
 async def until(condition):
