@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from remit.hosts.display import visible
 from remit.hosts.web.markup import Excerpt
+from tests.hosts.web.journals import added
 
 OURS = re.compile(r"</?(bdi|mark|pre|div|span|ins|del)( [-\w]+=\"\w+\")*>")
 pieces = st.sampled_from(
@@ -29,7 +30,7 @@ def test_text_reads_as_it_does_in_the_terminal(text):
 @given(texts)
 def test_a_diff_loses_no_character(text):
     text = f"@@ -1,2 +1,2 @@\n{text}"
-    assert read(Excerpt().preview(text)) == visible(text).replace("\n", "")
+    assert read(Excerpt().preview(text)) == visible(text).removesuffix("\n") + "\n"
 
 
 @given(texts, st.integers(1, 5), st.integers(0, 200))
@@ -38,10 +39,15 @@ def test_an_excerpt_knows_and_says_when_it_is_partial(text, lines, chars):
     assert excerpt.partial == ('class="cut"' in shown) == (shown != Excerpt().text(text))
 
 
+def test_a_very_long_diff_is_whole_in_a_few_elements():
+    shown = Excerpt().preview(diff := added(5000))
+    assert (read(shown), shown.count("<ins")) == (diff, 1)
+
+
 def test_a_removed_line_cannot_pass_for_a_files_name():
     shown = Excerpt().preview("--- a/x\n+++ b/x\n@@ -7,2 +7 @@\n--- a/y\n same\n--- a/z\n")
-    assert '<del data-old="7">--- a/y</del><span data-old="8" data-new="7"> same</span>' in shown
-    assert '<span class="file">--- a/z</span>' in shown
+    assert '<del data-old="7">--- a/y\n</del><span data-old="8" data-new="7"> same\n' in shown
+    assert '<span class="file">--- a/z\n</span>' in shown
 
 
 def test_an_unseen_character_differs_from_its_escape():

@@ -3,7 +3,7 @@
 import re
 import sys
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import groupby, islice
 from typing import TypeVar
 
 import msgspec
@@ -13,6 +13,8 @@ from remit.hosts.display import visible
 
 T = TypeVar("T")
 
+NUMBERED_LINES = 2_000
+"""A browser takes seconds to lay out many more, so a longer diff has only its hunks' numbers."""
 _HUNK = re.compile(r"^@@ -(\d{1,9})(?:,(\d{1,9}))? \+(\d{1,9})(?:,(\d{1,9}))? @@", re.MULTILINE)
 _FILE = ("diff --git ", "--- ", "+++ ")
 
@@ -53,7 +55,12 @@ class Excerpt:
             return Markup('<pre class="block">{}</pre>').format(self.text(text))
         shown, rest = self._cut(text)
         lines = _marked(shown).removesuffix("\n").split("\n")
-        return Markup(f'<div class="diff">{"".join(_diff(lines))}{rest}</div>')
+        rows = _diff(lines, numbered=len(lines) <= NUMBERED_LINES)
+        blocks = (
+            "<{0}{1}>{2}\n</{0}>".format(*kind, "\n".join(row[2] for row in alike))
+            for kind, alike in groupby(rows, lambda row: row[:2])
+        )
+        return Markup(f'<div class="diff">{"".join(blocks)}{rest}</div>')
 
     def some(self, items: Iterable[T]) -> list[T]:
         shown = list(islice(items, min(self._lines, sys.maxsize - 1) + 1))
@@ -87,22 +94,25 @@ def _marked(text: str, keep: str = "\n\t") -> str:
     return re.sub(f"[{re.escape(unseen)}]", mark, html)
 
 
-def _diff(lines: Iterable[str]) -> Iterator[str]:
-    """A hunk's heading says how long it is, so no line within one can pass for a file's name."""
+def _diff(lines: Iterable[str], *, numbered: bool) -> Iterator[tuple[str, str, str]]:
+    """Yield each line after its tag and attributes.
+
+    A hunk's heading says how long it is, so no line within one can pass for a file's name.
+    """
     old = new = old_left = new_left = 0
     for line in lines:
         sign = line[:1]
         if sign == "+" and new_left > 0:
-            yield f'<ins data-new="{new}">{line}</ins>'
+            yield "ins", f' data-new="{new}"' * numbered, line
             new, new_left = new + 1, new_left - 1
         elif sign == "-" and old_left > 0:
-            yield f'<del data-old="{old}">{line}</del>'
+            yield "del", f' data-old="{old}"' * numbered, line
             old, old_left = old + 1, old_left - 1
         elif sign in ("", " ") and old_left > 0 and new_left > 0:
-            yield f'<span data-old="{old}" data-new="{new}">{line}</span>'
+            yield "span", f' data-old="{old}" data-new="{new}"' * numbered, line
             old, old_left, new, new_left = old + 1, old_left - 1, new + 1, new_left - 1
         elif hunk := _HUNK.match(line):
             old, old_left, new, new_left = map(int, hunk.groups("1"))
-            yield f'<span class="hunk">{line}</span>'
+            yield "span", ' class="hunk"', line
         else:
-            yield f'<span class="{"file" if line.startswith(_FILE) else "aside"}">{line}</span>'
+            yield "span", ' class="file"' if line.startswith(_FILE) else ' class="aside"', line
