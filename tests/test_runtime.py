@@ -1,5 +1,6 @@
 import asyncio
 import gc
+import pickle
 import signal
 import subprocess
 import sys
@@ -8,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from remit import Agent, Attachment, BlockingRuntime, Limits, Runtime, UsageError
+from remit import Agent, Attachment, BlockingRuntime, Limits, Runtime, UsageError, tool
 from remit.events import RunFinished, TextDelta
 from remit.providers import Anthropic, OpenAIChat, OpenAIResponses
 from remit.testing import ScriptedProvider
@@ -167,3 +168,22 @@ async def test_a_script_can_insist_on_being_finished():
     await Agent("a", model=(model := ScriptedProvider(["One.", "Two."]))).run("Hi.")
     with pytest.raises(AssertionError, match=r"never played: \[2\]"):
         model.assert_finished()
+
+
+async def test_a_run_keeps_its_output_on_the_way_to_another_process():
+    assert pickle.loads(pickle.dumps(await HELLO.run("Hello."))).output == "Hello."
+
+
+@pytest.mark.parametrize(
+    ("build", "why"),
+    [
+        (lambda: Agent("a", tools=Shop().lookup), "tools= takes a list"),
+        (lambda: Agent("a", tools="lookup"), "tools= takes a list"),
+        (lambda: Agent("a", instructions=["Be brief."]), "instructions= takes a str"),
+        (lambda: OpenAIChat(None), "name of a model"),
+        (lambda: tool(Shop.agent), r"tool\(instance.agent\)"),
+    ],
+)
+def test_a_slip_in_building_an_agent_is_named(build, why):
+    with pytest.raises(UsageError, match=why):
+        build()

@@ -54,9 +54,15 @@ class Agent(Generic[Output_co]):
         ]
         if reasoning not in (None, *get_args(Effort)):
             raise UsageError(f"reasoning must be one of {get_args(Effort)}, not {reasoning!r}.")
-        for key, value, kind in [("rules", rules, Rulebook), ("limits", limits, Limits)]:
+        for key, value, kind in [
+            ("instructions", instructions, str),
+            ("rules", rules, Rulebook),
+            ("limits", limits, Limits),
+        ]:
             if value is not None and not isinstance(value, kind):
                 raise UsageError(f"{key}= takes a {kind.__name__}, not a {type(value).__name__}.")
+        if isinstance(tools, str) or not isinstance(tools, Iterable):
+            raise UsageError(f"tools= takes a list, such as tools=[{tools!r}].")
         tools = [Child(one) if isinstance(one, Agent) else one for one in tools]
         children = [one for one in tools if isinstance(one, Child)]
         borrows = [one for one in tools if isinstance(one, str)]

@@ -144,6 +144,10 @@ class Run(Report, Generic[Output_co], frozen=True, kw_only=True, dict=True):
             raise Unfinished(f"The run has no output, because it is {self.status}: {self.reason}")
         return self.__dict__["output"]  # type: ignore[no-any-return]
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """msgspec would pickle the fields alone, and lose the output."""
+        return *super().__reduce__(), self.__dict__
+
     def __repr__(self) -> str:
         detail = (
             f"output={self.output!r}" if "output" in self.__dict__ else f"reason={self.reason!r}"

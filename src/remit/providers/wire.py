@@ -87,7 +87,7 @@ class Wire(ABC):
             bound: Given a request and the bound for its text, returns the most that it can be
                 billed. A cap needs it for attachments, server tools and options that cost.
         """
-        if not model.strip():
+        if not isinstance(model, str) or not model.strip():
             raise UsageError(f"{type(self).__name__} needs the name of a model")
         for name, size in (
             ("max_output_tokens", max_output_tokens),

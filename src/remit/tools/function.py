@@ -180,6 +180,8 @@ def _read_signature(
         if key == "ctx":
             context_name = key
             continue
+        if key == "self":
+            raise UsageError(f"The tool {name} is a method. Bind it first: tool(instance.{name}).")
         if parameter.annotation is parameter.empty:
             raise UsageError(f"{where} needs a type annotation.")
         holder = type("holder", (), {"__annotations__": {key: parameter.annotation}})
