@@ -10,6 +10,7 @@ from datetime import timedelta
 import pytest
 
 from remit import Agent, Context, Limits, RateCard, Rule, Rulebook, Runtime, testing, tool
+from remit.events import TextDelta
 from tests.model_server import Http, ModelServer, Say, call, error, sse
 from tests.providers.calls import WIRES, at
 
@@ -183,3 +184,15 @@ async def test_a_deadline_given_to_a_run_holds_when_it_is_resumed(runtime, other
     await runtime.approve(run.pending[0].id, by="finance")
     clock.advance(minutes=6)
     assert ((await other.resume(agent, run.run_id)).limit, shop.paid) == ("deadline", [])
+
+
+async def test_a_streams_consumer_may_ask_a_model_while_a_long_turn_holds_most_of_the_cap():
+    pieces = [{"choices": [{"delta": {"content": "a"}}]}] * 600
+    with ModelServer([Http(sse(*pieces, "[DONE]")), "Because."]) as server:
+        agent = Agent("agent", model=at(server), limits=Limits(tokens=12_000, seconds=60))
+        async with Runtime().stream(agent, "Go.") as events:
+            async for event in events:
+                if isinstance(event, TextDelta):
+                    assert (await events.model.ask("Why?")).text == "Because."
+                    break
+    assert len(server.requests) == 2

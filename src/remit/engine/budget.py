@@ -78,7 +78,10 @@ class Budget:
                 called = Called(call, step, provider.model)
                 return [called], Reservation(called, ex.limits.output_tokens)
             most_input = self._tighten(series, bound.input_tokens)
-            if (fit := self._fit(provider.model, bound, most_input)) is None:
+            # The host may be the stream's consumer, for which the other calls are waiting.
+            stuck = step == 0 and ex.emit.queue is not None and ex.emit.queue.holds_up
+            waits = bool(ex.reserved) and not stuck
+            if (fit := self._fit(provider.model, bound, most_input, waits)) is None:
                 return (), None
             allowance, cost, limit = fit
             tokens = most_input + allowance
@@ -90,7 +93,9 @@ class Budget:
         ex.reserved.add((ex.run_id, reservation.called.call))
         return reservation
 
-    def _fit(self, model: str, bound: Bound, most_input: int) -> tuple[int, int, str] | None:
+    def _fit(
+        self, model: str, bound: Bound, most_input: int, waits: bool
+    ) -> tuple[int, int, str] | None:
         """Return the allowance, the cost to hold and the limit that binds, or `None` to wait."""
         own = self._ex.limits.output_tokens
         wanted = own if own is not None and bound.output_tokens else bound.output_tokens
@@ -111,8 +116,8 @@ class Budget:
                 need = f"may cost {cost}, and {_usd(max(left, 0))} is left"
                 short = LimitReached("cost_usd", f"The next model call {need}.")
         limit, allowance = min(room.items(), key=lambda item: item[1])
-        if (short or allowance < wanted) and self._ex.reserved:
-            return None  # They will give back what they do not use.
+        if (short or allowance < wanted) and waits:
+            return None  # Other calls will give back what they do not use.
         if short:
             raise short
         return allowance, _ceil(most_input * rates[0] + allowance * rates[1]), limit

@@ -34,6 +34,11 @@ class Queue:
         if self._reader is not None:
             wake(self._reader)
 
+    @property
+    def holds_up(self) -> bool:
+        """Whether a run is waiting for the consumer."""
+        return bool(self._writers)
+
     async def room(self) -> None:
         """Wait until the consumer has taken everything."""
         self._writers.append(writer := asyncio.get_running_loop().create_future())

@@ -51,7 +51,8 @@ class Gathering:
                         self.finish = part
                     if room < 0:
                         raise LimitReached("turn_chars", "The model's turn was too long.")
-                    if emit.congested:
+                    # Any other call may be a write's, or the consumer's own, and must not wait.
+                    if self._live and emit.congested:
                         scope.since = None  # Waiting for the consumer is no stall.
                         await ex.drain()
                     scope.since = time.monotonic()
