@@ -216,7 +216,9 @@ async def test_usage_spans_every_process_that_the_run_lived_in(tmp_path, shop):
     script = [turn(item, usage=T) for item in (call("note"), call("note"), "Done.")]
     agent = Agent("agent", model=ScriptedProvider(script, model="m"), tools=[shop.note])
     run = await Runtime(tmp_path / "j", rates=card()).run(agent, "Go.", limits=Limits(steps=2))
-    usage = (await Runtime(tmp_path / "j", rates=card()).resume(agent, run.run_id)).usage
+    usage = (
+        await Runtime(tmp_path / "j", rates=card()).resume(agent, run.run_id, limits=Limits())
+    ).usage
     assert ([step.step for step in usage.steps], usage.cost_micro_usd) == ([1, 2, 3], 540)
 
 
