@@ -16,9 +16,9 @@ MIB = 2**20
 class LimitReached(RemitError):
     """The next thing that a run would do does not fit its limits."""
 
-    def __init__(self, limit: str, detail: str) -> None:
+    def __init__(self, limit: str, detail: str, needed: float = 0) -> None:
         super().__init__(f"{detail} Raise Limits({limit}=...) and resume.")
-        self.limit = limit
+        self.limit, self.needed = limit, needed
 
 
 class Limits(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):

@@ -113,6 +113,7 @@ class Stopped(_Record, frozen=True):
     outcome: str | None = None
     awaits: tuple[str, ...] = ()
     limit: str | None = None
+    limit_needed: float = 0
     cancelled: bool = False
     """True also when cancelling left the run in doubt."""
     frontier: Mapping[str, Standing] | None = None

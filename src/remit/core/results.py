@@ -115,6 +115,8 @@ class Report(Struct, frozen=True, kw_only=True):
     """The kinds of outside evidence that it waits for."""
     limit: str | None
     """The field of `Limits` that stopped it."""
+    limit_needed: float
+    """How high that limit must be at least: its value, or what the next call was found to need."""
     in_doubt: Effect | None
     """The write, of any run on the case, whose outcome must be settled first."""
     requests: tuple[Request, ...]
@@ -269,6 +271,7 @@ def _fields(case: CaseState, run: RunState) -> dict[str, Any]:
         "pending": pending_of(case, run),
         "awaits": stopped.awaits if stopped else (),
         "limit": stopped.limit if stopped else None,
+        "limit_needed": stopped.limit_needed if stopped else 0,
         "in_doubt": effect_of(in_doubt) if in_doubt else None,
         "requests": tuple(request_of(case, request) for request in run.requests),
         "frontier": {} if known is None else {a: known.get(a, ADMISSIBLE) for a in names},

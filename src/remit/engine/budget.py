@@ -48,9 +48,11 @@ class Budget:
         """Stop a run that has spent what nothing could reserve for."""
         self._check_bounds_held()
         if self._tokens is not None and (left := self._left()[0]) < 0:
-            raise LimitReached("tokens", f"Reported usage has passed the cap by {-left} tokens.")
+            over = f"Reported usage has passed the cap by {-left} tokens."
+            raise LimitReached("tokens", over, self._tokens - left)
         if self._micro_usd is not None and (left := self._left()[1]) < 0:
-            raise LimitReached("cost_usd", f"Reported usage has passed the cap by {_usd(-left)}.")
+            over = f"Reported usage has passed the cap by {_usd(-left)}."
+            raise LimitReached("cost_usd", over, (self._micro_usd - left) / 1e6)
 
     def _left(self) -> tuple[int, int]:
         """Return the tokens and money that every run up the line can still spare."""
@@ -106,15 +108,17 @@ class Budget:
             room["tokens"] = left - most_input
             if room["tokens"] < least:
                 need = f"may take {most_input + least} tokens, and {max(left, 0)} are left"
-                short = LimitReached("tokens", f"The next model call {need}.")
+                needed = self._tokens - left + most_input + least
+                short = LimitReached("tokens", f"The next model call {need}.", needed)
         if self._micro_usd is not None and most_input + wanted:
             rates, left = self._dearest(model, most_input), self._left()[1]
             spare = left * PICO_PER_MICRO - most_input * rates[0]
             room["cost_usd"] = spare // rates[1] if rates[1] else wanted
             if short is None and (room["cost_usd"] < least or spare < 0):
-                cost = _usd(_ceil(most_input * rates[0] + least * rates[1]))
-                need = f"may cost {cost}, and {_usd(max(left, 0))} is left"
-                short = LimitReached("cost_usd", f"The next model call {need}.")
+                cost = _ceil(most_input * rates[0] + least * rates[1])
+                need = f"may cost {_usd(cost)}, and {_usd(max(left, 0))} is left"
+                dollars = (self._micro_usd - left + cost) / 1e6
+                short = LimitReached("cost_usd", f"The next model call {need}.", dollars)
         limit, allowance = min(room.items(), key=lambda item: item[1])
         if (short or allowance < wanted) and waits:
             return None  # Other calls will give back what they do not use.

@@ -116,7 +116,7 @@ class Execution:
             left = max(0.0, (deadline - self.services.clock.now()).total_seconds())
             if seconds is None or left < seconds:
                 return left, LimitReached("deadline", f"The deadline, {deadline}, has passed.")
-        return seconds, LimitReached("seconds", f"The run took its {seconds} s.")
+        return seconds, LimitReached("seconds", f"The run took its {seconds} s.", seconds or 0)
 
     @property
     def case(self) -> CaseState:

@@ -51,7 +51,9 @@ class Interrupts:
         """Stop the run after `seconds`, for the reason `late`."""
         if seconds is not None:
             self.deadline = time.monotonic() + seconds
-            self._late = Stopped(Status.LIMIT_REACHED, str(late), limit=late.limit)
+            self._late = Stopped(
+                Status.LIMIT_REACHED, str(late), limit=late.limit, limit_needed=late.needed
+            )
             self._undo.append(self.loop.call_later(seconds, self.halt, self._late).cancel)
 
     def halt(self, ending: Stopped = CANCELLED) -> None:

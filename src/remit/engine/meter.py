@@ -182,7 +182,8 @@ class Meter:
         if finish.reason == "length":
             at = f" of {held.allowance} tokens" if held.allowance else ""
             cut = f"The model's turn was cut by the output limit{at}, and not used."
-            raise LimitReached(held.limit, cut)
+            needed = held.allowance if held.limit == "output_tokens" else None
+            raise LimitReached(held.limit, cut, needed or 0)
         if finish.reason == "filtered":
             raise ProviderError(f"The model declined, or was filtered. {turn.text[:500]}".strip())
         return turn

@@ -117,7 +117,9 @@ def _ending(ex: Execution, error: BaseException) -> Stopped:
     why = describe(error)
     match error:
         case LimitReached():
-            return Stopped(Status.LIMIT_REACHED, why, limit=error.limit)
+            value = getattr(ex.limits, error.limit)
+            needed = max(error.needed, float(value) if isinstance(value, str | int | float) else 0)
+            return Stopped(Status.LIMIT_REACHED, why, limit=error.limit, limit_needed=needed)
         case GaveUp():
             return Stopped(Status.BLOCKED, why)
         case ProviderError():

@@ -101,6 +101,32 @@ def test_the_deployment_gives_the_journal_model_authority_prices_trace_and_ceili
 
 
 @pytest.mark.parametrize(
+    ("limit", "offer"),
+    [
+        ("output_tokens: 20000", "--output-tokens 40000"),
+        ("tokens: 3000", "--tokens 6000"),
+        ("cost_usd: '0.02'", "--cost-usd 0.04"),
+    ],
+)
+def test_the_higher_limit_on_offer_starts_from_the_document_s_own(write, rates, limit, offer):
+    words = ["run", write("a.yaml", f"{HEAD}limits: {{{limit}}}"), "Go.", "--rates", rates]
+    with ModelServer([Say("Hel", cut=True)]) as server:
+        assert remit(*words, env=at(server)).printed("resume").endswith(offer)
+
+
+def test_the_higher_limit_on_offer_keeps_to_the_ceiling(write):
+    agent = write("a.yaml", f"{HEAD}tools: [{{type: files}}]\nlimits: {{steps: 2}}")
+    with ModelServer([*(call("fs_list", glob=glob) for glob in "abc"), "Done."]) as server:
+        named = ["--deployment", write("d.toml", "limits.steps = 3")]
+        resume = remit("run", agent, "Go.", *named, env=at(server)).printed("resume")
+        assert " --steps 3 " in resume
+        stopped = paste(resume)
+        assert (stopped.code, 'Raise the ceiling on "steps" in' in stopped.err) == (4, True)
+        write("d.toml", "limits.steps = 6")
+        assert paste(stopped.printed("resume")).out == "Done.\n"
+
+
+@pytest.mark.parametrize(
     ("flag", "name", "text"),
     [
         ("", "agent.yaml", f"{HEAD}name: again"),

@@ -2,14 +2,17 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 from decimal import Decimal
-from typing import assert_never
+from math import ceil
+from typing import Any, assert_never
 
-from remit import Approval, Limits, Report, Runtime, Status
+from remit import Approval, Limits, Report, Runtime, Status, UsageError
 from remit.hosts.cli import reply, views
 from remit.hosts.cli.channel import WRITING, Line
 from remit.hosts.cli.invocation import Invocation
+from remit.hosts.cli.location import load_deployment
 from remit.hosts.cli.options import limit_words
 from remit.hosts.cli.reply import Reply, Step
 from remit.hosts.cli.settings import KEY, Settings
@@ -24,6 +27,7 @@ EXIT_CODES = {
     Status.LIMIT_REACHED: reply.STUCK,
     Status.CANCELLED: reply.CANCELLED,
 }
+_USUAL_OUTPUT_TOKENS = 8192
 _RAISE = re.compile(r" Raise Limits\(\w+=\.\.\.\) and resume\.$")
 
 
@@ -94,7 +98,7 @@ def steps(cli: Invocation, run: Report) -> list[Step]:
                 *then,
             ]
         case Status.LIMIT_REACHED:
-            return resume(cli, run, "Go on with a higher limit", *_higher(run))
+            return _higher(cli, run)
         case Status.BLOCKED | Status.FAILED:
             look = cli.step("See what was tried", "show", run.run_id, "--full")
             return [look, *resume(cli, run, "Try again")]
@@ -132,14 +136,17 @@ def how_to_resume(run: Report) -> str:
     )
 
 
-def _higher(run: Report) -> list[str]:
-    """Return flags that double the limit which stopped a run, and let its next call fit."""
-    if not (name := run.limit) or not (settings := Settings.of(run)):
-        return []
-    given = settings.limits.get(name) or getattr(Limits(), name)
-    if not isinstance(given, str | int | float | None) or name == "deadline":
-        return []
-    sizes = re.findall(r"\d+(?:\.\d+)?", run.reason.replace(",", ""))  # What it took, or needs.
-    most = max(map(Decimal, [str(given or 0), *sizes]))
-    fallback = 8192 if name == "output_tokens" else 1
-    return limit_words(name, f"{2 * (most or Decimal(fallback)):f}")
+def _higher(cli: Invocation, run: Report) -> list[Step]:
+    """Return the command that goes on with twice the limit needed, or else with its ceiling."""
+    name, settings = run.limit, Settings.of(run)
+    if not name or not settings or name in ("deadline", "per_action"):  # No flag sets these.
+        return resume(cli, run, "Raise the limit where it is set, then go on")
+    needed = run.limit_needed or (_USUAL_OUTPUT_TOKENS if name == "output_tokens" else 1)
+    wanted: Any = f"{Decimal(str(2 * needed)):f}" if name == "cost_usd" else ceil(2 * needed)
+    path, allowed = cli.deployment or settings.deployment, wanted
+    with suppress(UsageError):  # If the file cannot be read, the resume will say so.
+        allowed = getattr(load_deployment(path).narrowed(Limits(**{name: wanted})), name)
+    if float(allowed) <= run.limit_needed:
+        about = f'Raise the ceiling on "{name}" in {path}, then go on'
+        return resume(cli, run, about, *limit_words(name, wanted))
+    return resume(cli, run, "Go on with a higher limit", *limit_words(name, allowed))
