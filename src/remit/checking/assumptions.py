@@ -41,5 +41,7 @@ def assumptions(rulebook: Rulebook) -> Iterator[str]:
         )
     if any(kind.max_age for kind in rulebook.evidence.values()):
         yield "Any time may pass between events. Only the order in which records grow old counts."
+        if any(isinstance(node, p.Before) for node in nodes):
+            yield "For before(), current records that agree count as one, which grows old at once."
     if not rulebook.outcomes:
         yield "There are no outcomes, so nothing is a dead end."
