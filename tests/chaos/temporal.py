@@ -1,5 +1,6 @@
 """A private Temporal server, and workers as processes."""
 
+import asyncio
 import os
 import shutil
 import socket
@@ -7,8 +8,6 @@ import subprocess
 import sys
 from contextlib import asynccontextmanager
 from pathlib import Path
-
-from temporalio.testing import WorkflowEnvironment
 
 from tests.services import require
 
@@ -26,10 +25,15 @@ async def temporal_server():
     """Yield the address of a server on 127.0.0.1."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    async with await WorkflowEnvironment.start_local(
-        dev_server_existing_path=temporal_program(), port=port, dev_server_log_level="never"
-    ):
-        yield f"127.0.0.1:{port}"
+    # The SDK's own launcher gives up after 5 s, which a busy machine can need.
+    words = ["server", "start-dev", "--headless", "--ip=127.0.0.1", f"--port={port}"]
+    quiet = {"stdout": subprocess.PIPE, "env": environment("", "")}
+    with subprocess.Popen([temporal_program(), *words, "--log-level=never"], **quiet) as server:
+        try:
+            assert await asyncio.to_thread(server.stdout.readline), "Temporal did not start"
+            yield f"127.0.0.1:{port}"
+        finally:
+            server.kill()
 
 
 def environment(address, journal):
