@@ -31,8 +31,8 @@ class CallOptions(TypedDict, total=False):
 
     deps: object
     """Anything that tools need, as `ctx.deps`."""
-    limits: Limits | None
-    """In place of the agent's, until a resume that goes on gives others."""
+    limits: Limits | Mapping[str, object] | None
+    """Some limits to change, or a whole `Limits` in place of them all. The run keeps the result."""
     sink: EventSink | None
     cancel: CancelToken | None
     trace_parent: object
@@ -69,11 +69,13 @@ class RunOptions(CallOptions, total=False):
     """Values that the host vouches for."""
 
 
-def hookup_of(options: Mapping[str, Any], known: type) -> Hookup:
+def hookup_of(options: Mapping[str, Any], known: type, own: Limits) -> Hookup:
     for name in options.keys() - known.__annotations__.keys():
         raise TypeError(f'There is no option "{name}"{suggest(name, known.__annotations__)}.')
     given = {name: options[name] for name in Hookup.__struct_fields__ if name in options}
     given["metadata"] = _mapping("metadata=", options.get("metadata"))
+    if isinstance(changes := given.get("limits"), Mapping):
+        given |= {"limits": own.changed(changes), "changes": changes}
     hookup = Hookup(**given)
     sink = hookup.sink
     if sink is not None and (not callable(sink) or inspect.iscoroutinefunction(sink)):
@@ -81,7 +83,7 @@ def hookup_of(options: Mapping[str, Any], known: type) -> Hookup:
     if not isinstance(hookup.cancel, CancelToken | None):
         raise UsageError("cancel= takes a remit.CancelToken.")
     if not isinstance(hookup.limits, Limits | None):
-        raise UsageError("limits= takes a remit.Limits.")
+        raise UsageError("limits= takes a remit.Limits, or changes such as {'steps': 100}.")
     return hookup
 
 

@@ -121,15 +121,13 @@ class Runtime:
         A completed run gives its stored result, and one that still waits is left as it is. If
         another live process owns the run, this waits for that process's result.
         """
-        return await _result(
-            *self._launcher(agent, run_id, None, hookup_of(options, ResumeOptions))(None)
-        )
+        return await _result(*self._resumer(agent, run_id, options)(None))
 
     def stream_resume(
         self, agent: Agent[Output_co], run_id: str, **options: Unpack[ResumeOptions]
     ) -> Stream[Output_co]:
         """The same, as events."""
-        return Stream(self._launcher(agent, run_id, None, hookup_of(options, ResumeOptions)))
+        return Stream(self._resumer(agent, run_id, options))
 
     async def enqueue(self, agent: Agent[Any], task: str, **options: Unpack[RunOptions]) -> str:
         """Record a run without starting it, and return its id. Any process may then resume it."""
@@ -246,10 +244,17 @@ class Runtime:
             )
 
     def _plan(self, agent: Agent[Any], task: str, options: RunOptions) -> tuple[str, Job, Hookup]:
-        hookup, definition = hookup_of(options, RunOptions), _definition(agent)
+        definition = _definition(agent)
+        hookup = hookup_of(options, RunOptions, definition.limits)
         job = job_of(task, options, limits := hookup.limits or definition.limits)
         check_job(definition, job, limits, lasting=self._unnamed is None)
         return options.get("run_id") or self._ids.new("run"), job, hookup
+
+    def _resumer(
+        self, agent: Agent[Output_co], run_id: str, options: ResumeOptions
+    ) -> "Launch[Output_co]":
+        hookup = hookup_of(options, ResumeOptions, _definition(agent).limits)
+        return self._launcher(agent, run_id, None, hookup)
 
     def _launcher(
         self, agent: Agent[Output_co], run_id: str, job: Job | None, hookup: Hookup

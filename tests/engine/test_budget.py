@@ -11,6 +11,8 @@ import pytest
 
 from remit import Agent, Context, Limits, RateCard, Rule, Rulebook, Runtime, testing, tool
 from remit.events import TextDelta
+from remit.ports import Bound, CallFragment, Finish, ModelRequest, Prompt, Resources, Tokens
+from remit.providers import Anthropic, OpenAIChat
 from tests.model_server import Http, ModelServer, Say, call, error, sse
 from tests.providers.calls import WIRES, at
 
@@ -90,7 +92,8 @@ async def test_a_server_that_bills_the_most_it_may_never_passes_a_cap(wire, seed
 async def test_most_of_a_cap_can_be_spent(wire):
     with ModelServer(lambda request: Say(calls=[call("page")], usage=prose(request))) as server:
         agent = Agent("agent", model=at(server, wire), tools=[page], limits=Limits(cost_usd="0.50"))
-        run = await Runtime(rates=card()).run(agent, "Go.")
+        rates = card(m=RATES | {"cache_write_usd_per_mtok": RATES["input_usd_per_mtok"] * 1.25})
+        run = await Runtime(rates=rates).run(agent, "Go.")
     assert run.limit == "cost_usd"
     assert 450_000 < run.usage.cost_micro_usd <= 500_000
 
@@ -129,19 +132,32 @@ async def test_a_dearer_model_that_answered_is_reserved_for_after_a_resume():
     assert (run.output, run.usage.cost_micro_usd <= 10**6) == ("Done.", True)
 
 
-async def test_cache_writes_without_a_price_get_no_further_request():
-    usage = {"prompt_tokens": 90, "completion_tokens": 5}
-    usage["prompt_tokens_details"] = {"cache_write_tokens": 80}
-    delta = {"tool_calls": [{"index": 0, "id": "a", "function": {"name": "page"}}]}
-    writes = Http(sse({"choices": [{"delta": delta}], "usage": usage}, "[DONE]"))
-    with ModelServer([writes, "Done."]) as server:
-        agent = Agent("agent", model=at(server), tools=[page], limits=Limits(cost_usd=1))
-        run = await (runtime := Runtime("memory:", rates=card())).run(agent, "Go.")
-        assert (run.status, len(server.requests)) == ("failed", 1)
-        assert 'no cache_write_usd_per_mtok for "m"' in run.reason
+async def test_a_cap_holds_and_is_usable_when_the_card_has_no_cache_write_rate():
+    class Caching:
+        model, billed = "m", 0
 
-        mended = Runtime(runtime.journal, rates=card(m=RATES | {"cache_write_usd_per_mtok": 4}))
-        assert (await mended.resume(agent, run.run_id)).output == "Done."
+        def bound(self, request):
+            return Bound(100_000, 100, writes_cache=True)
+
+        async def stream(self, request):
+            self.billed += 100_000 * RATES["input_usd_per_mtok"] * 2
+            yield CallFragment(0, "page")
+            yield Finish(usage=Tokens(100_000, 0, 0, cache_write_tokens=100_000))
+
+    limits = Limits(cost_usd=2, idle_steps=64)
+    agent = Agent("agent", model=(model := Caching()), tools=[page], limits=limits)
+    run = await Runtime(rates=card()).run(agent, "Go.")
+    assert (run.limit, run.usage.cost_micro_usd) == ("cost_usd", None)
+    assert 1_700_000 < model.billed <= 2_000_000
+
+
+@pytest.mark.parametrize(
+    ("provider", "writes"),
+    [(Anthropic("m", api_key="k"), True), (OpenAIChat("m", api_key="k"), False)],
+)
+def test_a_wire_says_whether_it_asks_for_caching(provider, writes):
+    request = ModelRequest(history=[Prompt('"cache_control":')], resources=Resources())
+    assert provider.bound(request).writes_cache is writes
 
 
 async def test_a_childs_provider_that_passes_its_bound_stops_every_capped_run_above_it():

@@ -168,9 +168,22 @@ async def test_a_limit_is_never_passed_and_can_be_raised(runtime, shop, limits, 
     agent = shop.free_agent([call("refund", cents=1)] * 70 + ["Done."], limits=limits)
     run = await runtime.run(agent, "Go.")
     assert (run.status, len(shop.paid)) == ("limit_reached", paid)
-    assert f"Limits({named}=...)" in run.reason
+    assert f"limits={{{named!r}: ...}}" in run.reason
     assert all(request.revalidation != "waiting" for request in run.requests)
     assert (await runtime.resume(agent, run.run_id, limits=Limits(steps=99))).output == "Done."
+
+
+async def test_raising_one_limit_keeps_the_others(runtime, shop):
+    agent = shop.free_agent([call("refund", cents=1)] * 9, limits=Limits(steps=1, tool_calls=4))
+    run = await runtime.run(agent, "Go.", limits={"model_calls": 3})
+    for changes, limit, paid in [
+        ({"steps": 9}, "model_calls", 3),
+        ({"model_calls": None}, "tool_calls", 4),
+    ]:
+        run = await runtime.resume(agent, run.run_id, limits=changes)
+        assert (run.limit, len(shop.paid)) == (limit, paid)
+    with pytest.raises(ValueError, match='did you mean "steps"'):
+        await runtime.resume(agent, run.run_id, limits={"step": 1})
 
 
 async def test_a_deadline_is_read_from_the_clock(runtime, shop, clock):

@@ -56,6 +56,7 @@ async def test_without_a_named_case_only_the_once_action_is_refused(runtime, sho
     run = await runtime.run(shop.agent(), "Go.", session=session)
     assert (run.status, [one.action for one in run.effects]) == ("completed", ["lookup"])
     assert "needs case=" in run.requests[1].reason
+    assert run.frontier["refund"].status == "blocked"
 
 
 async def test_a_conversation_keeps_its_named_case_for_once(runtime, shop):

@@ -16,6 +16,7 @@ from remit.core.fold import CaseState, RequestState, RunState
 from remit.core.frontier import once_key, standing
 from remit.core.predicates import Revision
 from remit.core.provenance import origin_of
+from remit.core.records import implicit_case
 from remit.core.rulebook import Rulebook
 from remit.core.shapes import Arguments
 
@@ -90,12 +91,14 @@ def scene_of(
     **more: Any,
 ) -> Scene:
     """Return a case as one of its runs sees it."""
+    root = run.lineage[-1]
     return Scene(
         rulebook=rulebook,
         facts=case.facts,
         revisions=revisions,
         principal=run.started.commission.principal,
         now=now,
+        named_case=case.case_id != implicit_case(root.run_id, root.started.session),
         origin_of=lambda argument: origin_of(argument, case, run, rulebook),
         **more,
     )

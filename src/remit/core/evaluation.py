@@ -51,6 +51,7 @@ class Scene(Struct, kw_only=True):
     arguments: Mapping[str, Any] | None = None
     """`None` leaves them open."""
     result: Any = MISSING
+    named_case: bool = True
     origin_of: Callable[[Any], Origin] | None = None
     """Traces an argument's value. Without it, whether one is trusted is unknown."""
     awaited: set[str] | None = None

@@ -341,6 +341,7 @@ def _charge(run: RunState, record: r.Called | r.Returned | r.Reported, at: datet
             called, spend = run.calls.pop(record.call)
             spend.model, spend.tokens, spend.cost_micro_usd = record.model, used, paid
             held = called.reserved_tokens, called.reserved_micro_usd
+            paid = record.at_most_micro_usd if paid is None else paid
             if used and used.input_tokens:
                 served = run.served.setdefault(called.model, {})
                 served[record.model] = served.get(record.model) or bool(used.cache_write_tokens)

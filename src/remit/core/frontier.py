@@ -55,6 +55,8 @@ def standing(action: Action, scene: Scene, case_id: str, *, reasons: bool = True
         return closed(scene.facts.outcome)
     if (rule := scene.rulebook.rules.get(action.name)) is None:
         return ADMISSIBLE
+    if rule.once is True and not scene.named_case:  # Each unnamed case is new, so it is no limit.
+        return Standing("blocked", ("It happens once per case, so the run needs case=.",))
     if rule.once:
         key = once_key(action.name, scene, case_id)
         if key in scene.facts.once:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from remit.core.errors import RemitError, UsageError
+from remit.core.errors import RemitError, UsageError, suggest
 
 MIB = 2**20
 
@@ -17,7 +17,7 @@ class LimitReached(RemitError):
     """The next thing that a run would do does not fit its limits."""
 
     def __init__(self, limit: str, detail: str, needed: float = 0) -> None:
-        super().__init__(f"{detail} Raise Limits({limit}=...) and resume.")
+        super().__init__(f"{detail} To go on, resume with limits={{{limit!r}: ...}}.")
         self.limit, self.needed = limit, needed
 
 
@@ -90,6 +90,12 @@ class Limits(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         if self.deadline is not None and getattr(self.deadline, "tzinfo", None) is None:
             raise UsageError("Limits.deadline must be a datetime with a time zone.")
         self.cost_micro_usd  # noqa: B018 (reading it validates it)
+
+    def changed(self, changes: Mapping[str, Any]) -> "Limits":
+        """Return these limits with some fields changed."""
+        for name in changes.keys() - self.__struct_fields__:
+            raise UsageError(f'There is no limit "{name}"{suggest(name, self.__struct_fields__)}.')
+        return Limits(**{**asdict(self), **changes})
 
     def within(self, outer: "Limits") -> "Limits":
         """Return these limits, narrowed wherever `outer` is stricter."""

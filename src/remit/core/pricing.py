@@ -1,6 +1,7 @@
 """The cost of tokens, in whole numbers."""
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from remit.core.usage import Tokens
 
@@ -43,6 +44,15 @@ class Price(Struct, frozen=True):
         tiers = self._reachable(input_tokens)
         dearest = max(max(t.input, t.cached_input, t.cache_write or 0) for t in tiers)
         return dearest, max(tier.output for tier in tiers)
+
+    def with_cache_writes(self) -> "Price":
+        """For caps only: take a missing cache-write rate as twice the input, the dearest known."""
+        return Price(
+            tuple(
+                replace(tier, cache_write=2 * tier.input) if tier.cache_write is None else tier
+                for tier in self.tiers
+            )
+        )
 
     def _reachable(self, input_tokens: int) -> list[Tier]:
         return [self.tiers[0], *(tier for tier in self.tiers[1:] if input_tokens > tier.above)]

@@ -165,6 +165,8 @@ class Returned(_Record, frozen=True):
     tokens: Tokens | None = None
     cost_micro_usd: int | None = None
     error: str | None = None
+    at_most_micro_usd: int | None = None
+    """If its cost is unknown only for want of a cache-write rate, what it counts as under a cap."""
 
 
 class Reported(_Record, frozen=True):

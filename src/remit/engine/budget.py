@@ -12,7 +12,6 @@ from remit.core.errors import UsageError
 from remit.core.limits import LimitReached
 from remit.core.pricing import PICO_PER_MICRO, Price
 from remit.core.records import Called
-from remit.core.usage import Tokens
 from remit.engine.execution import Execution
 from remit.engine.ledger import Decision
 from remit.ports import Bound, ModelRequest, Pass, Provider
@@ -111,7 +110,7 @@ class Budget:
                 needed = self._tokens - left + most_input + least
                 short = LimitReached("tokens", f"The next model call {need}.", needed)
         if self._micro_usd is not None and most_input + wanted:
-            rates, left = self._dearest(model, most_input), self._left()[1]
+            rates, left = self._dearest(model, most_input, bound.writes_cache), self._left()[1]
             spare = left * PICO_PER_MICRO - most_input * rates[0]
             room["cost_usd"] = spare // rates[1] if rates[1] else wanted
             if short is None and (room["cost_usd"] < least or spare < 0):
@@ -126,17 +125,17 @@ class Budget:
             raise short
         return allowance, _ceil(most_input * rates[0] + allowance * rates[1]), limit
 
-    def _dearest(self, model: str, most_input: int) -> tuple[int, int]:
+    def _dearest(self, model: str, most_input: int, caches: bool) -> tuple[int, int]:
         rates = []
-        for name, writes in {model: False, **self._ex.run.served.get(model, {})}.items():
-            price = self._price(name, model)
-            if price is None or (writes and price.cost(Tokens(most_input, 0, 0, 1)) is None):
-                lacks = "price" if price is None else "cache_write_usd_per_mtok"
+        for name, wrote in {model: False, **self._ex.run.served.get(model, {})}.items():
+            if (price := self._price(name, model)) is None:
                 raise UsageError(
-                    f'Limits.cost_usd cannot be kept: the rate card has no {lacks} for "{name}". '
+                    f'Limits.cost_usd cannot be kept: the rate card has no price for "{name}". '
                     "Add it, then resume."
                 )
-            rates.append(price.highest(most_input))
+            rates.append(
+                (price.with_cache_writes() if caches or wrote else price).highest(most_input)
+            )
         return max(rate[0] for rate in rates), max(rate[1] for rate in rates)
 
     def _series(self, provider: Provider, request: ModelRequest) -> str | None:
@@ -155,27 +154,22 @@ class Budget:
         earlier, billed = self._ex.run.measured[series]
         return min(bound, billed + max(0, bound - earlier))
 
-    def settle(self, called: Called, passes: Sequence[Pass]) -> int | None:
-        """Return a call's cost, and note whether the provider broke its bound."""
-        costs = [self._cost(one.model, called.model, one.tokens) for one in passes]
-        cost = None if None in costs else sum(filter(None, costs))
+    def settle(self, called: Called, passes: Sequence[Pass]) -> tuple[int | None, int | None]:
+        """Return a call's cost, and failing that its most. Note if the provider broke its bound."""
+        prices = [self._price(one.model, called.model) for one in passes]
+        cost = _cost(passes, prices)
         if self._tokens is None and self._micro_usd is None:
-            return cost
-        tokens = sum(one.tokens.input_tokens + one.tokens.output_tokens for one in passes)
+            return cost, None
+        most = _cost(passes, [price and price.with_cache_writes() for price in prices])
+        tokens, over = sum(one.tokens.input_tokens + one.tokens.output_tokens for one in passes), ""
         if tokens > called.reserved_tokens:
             over = f"{tokens} tokens, over its bound of {called.reserved_tokens}"
         elif self._micro_usd is not None and cost is not None and cost > called.reserved_micro_usd:
             over = f"{_usd(cost)}, over its bound of {_usd(called.reserved_micro_usd)}"
-        else:
-            return cost
-        for one in self._ex.lineage:
+        for one in self._ex.lineage if over else ():
             if one.limits.tokens is not None or one.limits.cost_usd is not None:
                 one.overspent = f"{called.model} billed {over}, so the caps cannot be kept."
-        return cost
-
-    def _cost(self, served: str, requested: str, tokens: Tokens) -> int | None:
-        price = self._price(served, requested)
-        return None if price is None else price.cost(tokens)
+        return cost, most if cost is None else None
 
     def _price(self, served: str, requested: str) -> Price | None:
         """The served model's own price, or the requested one's if it only adds a date."""
@@ -183,6 +177,12 @@ class Budget:
             return None
         dated = served.startswith(requested) and _DATE.fullmatch(served, len(requested))
         return rates.price(served) or (rates.price(requested) if dated else None)
+
+
+def _cost(passes: Sequence[Pass], prices: Sequence[Price | None]) -> int | None:
+    pairs = zip(passes, prices, strict=True)
+    costs = [price.cost(one.tokens) if price else None for one, price in pairs]
+    return None if None in costs else sum(filter(None, costs))
 
 
 def _bound(provider: Provider, request: ModelRequest) -> Bound:

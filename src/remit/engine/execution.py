@@ -45,6 +45,8 @@ class Hookup(Struct, frozen=True, kw_only=True):
 
     deps: Any = None
     limits: Limits | None = None
+    changes: Mapping[str, Any] | None = None
+    """If `limits` is the agent's with some changed, those, to lay over what the run has kept."""
     sink: EventSink | None = None
     cancel: CancelToken | None = None
     trace_parent: object = None
@@ -78,7 +80,7 @@ class Execution:
         """Those that the host gave this call, which the run keeps."""
         self.parent = parent
         self.trace_parent, self.revive = hookup.trace_parent, hookup.revive
-        self._metadata = hookup.metadata
+        self._metadata, self._changes = hookup.metadata, hookup.changes
         self.interrupts: Interrupts = Interrupts(
             hookup.cancel, parent.interrupts if parent else None
         )
@@ -107,6 +109,8 @@ class Execution:
 
     def adopt_limits(self) -> None:
         """Settle on this call's limits, now that its run is known, and start timing it."""
+        if self._changes is not None and self.run.limits:
+            self.given_limits = self.run.limits.changed(self._changes)
         self.limits = self.given_limits or self.run.limits or self.limits
         self.interrupts.allow(*self._time_left())
 

@@ -20,7 +20,7 @@ from remit.core.admission import (
 )
 from remit.core.fold import RequestState
 from remit.core.limits import LimitReached
-from remit.core.records import NULL, Intent, Refusal, implicit_case
+from remit.core.records import NULL, Intent, Refusal
 from remit.core.shapes import parse_object
 from remit.core.summaries import key
 from remit.engine import approvals, effects
@@ -108,7 +108,7 @@ async def _commit(
         if writes and starts and (case.writing or moved):
             return (), Busy()
         request = ex.run.conversation[number - 1]
-        if limited := _too_many_children(ex, valid) or _lacks_a_case(ex, valid):
+        if limited := _too_many_children(ex, valid):
             return [Refusal(number, limited.reason)] * (Refuse in acts_on), limited
         verdict = admission.admit(request, valid, ex.scene(revisions), case.case_id, answer)
         if isinstance(verdict, Admit | Consult) and starts and (over := over_limit(ex, valid)):
@@ -177,16 +177,6 @@ def _too_many_children(ex: Execution, valid: Valid) -> Refuse | None:
             if one.run.tally.children >= one.limits.children:
                 return Refuse(f"A run may have only {one.limits.children} children in all.")
     return None
-
-
-def _lacks_a_case(ex: Execution, valid: Valid) -> Refuse | None:
-    """Each unnamed case is new, so once per case would be no limit at all."""
-    if ex.agent.rulebook.rule(name := valid.action.name).once is not True:
-        return None
-    root = ex.run.lineage[-1]
-    if ex.case.case_id != implicit_case(root.run_id, root.started.session):
-        return None
-    return Refuse(f"{name} is blocked: it happens once per case, so the run needs case=.")
 
 
 async def _held_elsewhere(ex: Execution, valid: Valid) -> bool:

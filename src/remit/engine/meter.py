@@ -115,7 +115,8 @@ class Meter:
                     providers.sort(key=lambda other: other is provider)
         finally:
             self.in_flight -= 1
-        raise ProviderError(" ".join(f"{one.model}: {error}" for one, error in failures))
+        said = ((one.model, str(error)) for one, error in failures)
+        raise ProviderError(" ".join(t if t.startswith(f"{m} ") else f"{m}: {t}" for m, t in said))
 
     async def _retry(
         self, provider: Provider, request: ModelRequest, step: int, live: bool
@@ -197,10 +198,10 @@ class Meter:
         error: str | None,
     ) -> int | None:
         self.ex.reserved.discard((self.ex.run_id, called.call))
-        model, cost = served or called.model, 0 if tokens is NO_TOKENS else None
+        model, cost, most = served or called.model, 0 if tokens is NO_TOKENS else None, None
         if tokens is not None and tokens is not NO_TOKENS:
-            cost = self.budget.settle(called, passes or [Pass(model, tokens)])
-        self.ex.note(Returned(called.call, model, tokens, cost, error))
+            cost, most = self.budget.settle(called, passes or [Pass(model, tokens)])
+        self.ex.note(Returned(called.call, model, tokens, cost, error, most))
         return cost
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
-from remit import Agent, UsageError
+from remit import Agent, Limits, UsageError
 from remit.engine.preflight import check_job
 from remit.options import CallOptions, RunOptions, hookup_of, job_of
 
@@ -18,9 +18,14 @@ class Terms(CallOptions, total=False):
     trusted: Sequence[object]
 
 
+def limits_of(agent: Agent[Any], terms: Terms) -> Limits:
+    own = agent.definition.limits
+    return hookup_of(terms, Terms, own).limits or own
+
+
 def check(agent: Agent[Any], terms: Terms) -> None:
     """Raise now what would otherwise fail each of the client's requests."""
-    limits = hookup_of(terms, Terms).limits or agent.definition.limits
+    limits = limits_of(agent, terms)
     job = job_of("", cast(RunOptions, terms), limits)
     check_job(agent.definition, job, limits, lasting=True)
     if job.inputs or job.case is None:  # A named case may have its inputs already.

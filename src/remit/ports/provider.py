@@ -96,6 +96,8 @@ class Bound(Struct, frozen=True):
     """The largest allowance worth sending. The runtime may send less, which must be obeyed."""
     min_output_tokens: int = 1
     """The smallest allowance that the provider accepts."""
+    writes_cache: bool = False
+    """Whether the request asks for its input to be cached, which may cost more."""
 
 
 class ProviderError(RemitError):

@@ -167,6 +167,7 @@ class Wire(ABC):
             size + _ADDED_TOKENS,
             self.max_output_tokens or DEFAULT_OUTPUT_TOKENS,
             self._min_output_tokens(request.reasoning),
+            b'"cache_control":' in self._body(transcript, self._settings(None, request.reasoning)),
         )
         if self._host_bound:
             return self._host_bound(request, text)

@@ -28,7 +28,7 @@ EXIT_CODES = {
     Status.CANCELLED: reply.CANCELLED,
 }
 _USUAL_OUTPUT_TOKENS = 8192
-_RAISE = re.compile(r" Raise Limits\(\w+=\.\.\.\) and resume\.$")
+_RAISE = re.compile(r" To go on, resume with limits=\{'\w+': \.\.\.\}\.$")
 
 
 def ending(cli: Invocation, run: Report) -> Reply:

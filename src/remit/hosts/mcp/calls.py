@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from remit import Agent, CancelToken, Limits, Reply, Report, Run, Runtime, Status, UsageError
 from remit.core import values
 from remit.engine.decisions import storable
-from remit.hosts.serving import Terms
+from remit.hosts.serving import Terms, limits_of
 from remit.options import RunOptions
 from remit.ports.cancel import outlast
 
@@ -117,7 +117,7 @@ class Calls:
 
     def _limits(self, call: _Call) -> Limits:
         """Each call is a run, but the client is one loop, so its calls share the agent's counts."""
-        limits = self._terms.get("limits") or self._agent.definition.limits
+        limits = limits_of(self._agent, self._terms)
         if limits.tool_calls is None and not limits.per_action:
             return limits
         used = Counter(action for key, action in self._counted.items() if key != call.key)
