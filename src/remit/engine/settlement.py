@@ -54,13 +54,14 @@ async def execute(ex: Execution, job: Job | None) -> Run[Any]:
             else:
                 ex.emit(events.RunStarted, ex.agent.name, ex.case.case_id, not new)
             unsaved = await _see_through(ex, meter, new, redelivered=bool(job) or not ex.revive)
+            # Before anything is awaited, or another call could have taken the run on.
+            changes = {"status": unsaved.status, "reason": unsaved.reason} if unsaved else {}
+            result = run_of(ex.case, ex.run, ex.agent.output.parse, **changes)
         finally:
             ex.stopping = True
             await children.outwait(ex)
             await disconnect(ex)
             await journal.release(ex.owner)
-        changes = {"status": unsaved.status, "reason": unsaved.reason} if unsaved else {}
-        result = run_of(ex.case, ex.run, ex.agent.output.parse, **changes)
         span.set(run=result)
     ex.emit(events.ChildFinished if ex.parent else events.RunFinished, result)
     return result
@@ -143,7 +144,7 @@ async def _stop(ex: Execution, meter: Meter, ending: Stopped) -> Stopped | None:
         ending = ex.interrupts.poll() or ending
     if ex.unclaimed and not ending.cancelled:
         if (ending.status, ending.reason) == (ex.unclaimed.status, ex.unclaimed.reason):
-            return None  # It still waits.
+            return ending  # It still waits.
         if ending.status is Status.FAILED:
             return ending  # Only this call failed. What the run waits for stands.
     if not ending.status.waiting:
