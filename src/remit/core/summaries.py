@@ -77,7 +77,7 @@ class RunSummary(Struct, frozen=True, kw_only=True):
 
     @property
     def usage(self) -> Totals:
-        return Totals(**figures(add_up(map(counts, self.spend))))
+        return sum_of(self.spend)
 
     @property
     def words(self) -> str:
@@ -177,6 +177,10 @@ def group_spend(runs: Iterable[RunSummary], query: SpendQuery) -> list[GroupSpen
                 groups[group] = add_up([groups.get(group, _NOTHING), counts(spend)])
     ordered = sorted(groups)[: query.limit]
     return [GroupSpend(group=group, **figures(groups[group])) for group in ordered]
+
+
+def sum_of(parts: Iterable[Totals]) -> Totals:
+    return Totals(**figures(add_up(map(counts, parts))))
 
 
 def counts(totals: Totals, largest: float = float("inf")) -> Counts:

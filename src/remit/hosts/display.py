@@ -3,8 +3,9 @@
 from datetime import timedelta
 
 from remit.core.escapes import visible
+from remit.core.usage import Totals
 
-__all__ = ["dollars", "duration", "visible"]
+__all__ = ["counted", "dollars", "duration", "figures", "visible"]
 
 
 def duration(span: timedelta) -> str:
@@ -20,3 +21,19 @@ def dollars(micro_usd: int) -> str:
     """Return the exact amount, with at least two decimal places."""
     whole, micros = divmod(micro_usd, 1_000_000)
     return f"${whole:,}.{f'{micros:06}'.rstrip('0'):0<2}"
+
+
+def figures(totals: Totals) -> list[str]:
+    """Return the input, cached and output tokens and the cost. What is unknown is said to be."""
+
+    def figure(name: str) -> str:
+        whole, least = getattr(totals, name), getattr(totals.at_least, name)
+        shown = dollars(least) if name == "cost_micro_usd" else f"{least:,}"
+        return shown if whole is not None else f"at least {shown}" if least else "unknown"
+
+    names = ("input_tokens", "cached_input_tokens", "output_tokens", "cost_micro_usd")
+    return [figure(name) for name in names]
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -5,9 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 
 from remit import Approval, Effect, Evidence, Report, Request, Status
-from remit.core.usage import Totals
 from remit.hosts.cli.channel import Line, Span
-from remit.hosts.display import dollars, duration, visible
+from remit.hosts.display import counted, duration, figures, visible
 
 UNFINISHED = "unfinished"
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
@@ -97,18 +96,6 @@ def table(heads: Sequence[str], rows: Iterable[Sequence[Span]], right: int = 0) 
         yield line[:-1]
 
 
-def figures(totals: Totals) -> list[str]:
-    """Return the input, cached and output tokens and the cost. What is unknown is said to be."""
-
-    def figure(name: str) -> str:
-        whole, least = getattr(totals, name), getattr(totals.at_least, name)
-        shown = dollars(least) if name == "cost_micro_usd" else f"{least:,}"
-        return shown if whole is not None else f"at least {shown}" if least else "unknown"
-
-    names = ("input_tokens", "cached_input_tokens", "output_tokens", "cost_micro_usd")
-    return [figure(name) for name in names]
-
-
 def usage(run: Report) -> str:
     inputs, cached, outputs, cost = figures(run.usage)
     tokens = f"{inputs} tokens in, {outputs} out" if inputs != "unknown" else "tokens unknown"
@@ -117,10 +104,6 @@ def usage(run: Report) -> str:
     steps = sum(step.step > 0 for step in run.usage.steps)
     counts = f"{counted(steps, 'step')}, {counted(run.usage.model_calls, 'model call')}"
     return f"{counts}, {tokens}, cost {cost}"
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def evidence(label: str, records: Sequence[Evidence]) -> Iterator[Line]:

@@ -15,6 +15,7 @@ from remit.audit.cases import fold
 from remit.core.errors import describe
 from remit.core.fold import FORGOTTEN, RunState
 from remit.core.summaries import key
+from remit.hosts.metadata import WORKER
 from remit.hosts.temporal.news import Watch, has_news
 from remit.hosts.temporal.workflow import (
     ADVANCE,
@@ -29,8 +30,6 @@ from remit.ports import EventSink
 from remit.ports.cancel import outlast
 
 BEAT = timedelta(seconds=1)
-WORKER = "remit.worker"
-"""The key of a run's metadata that tells other hosts which queue will continue it."""
 
 
 class _Owned(Exception):

@@ -8,7 +8,7 @@ from math import ceil
 from msgspec import Struct
 
 from remit.audit import GroupSpend
-from remit.core.summaries import add_up, counts, figures
+from remit.core.summaries import sum_of
 from remit.core.usage import StepUsage, Totals
 from remit.hosts.display import dollars
 
@@ -38,18 +38,15 @@ class Chart(Struct, frozen=True):
         return dollars(number) if self.money else f"{number:,}"
 
 
-def total(parts: Iterable[Totals]) -> Totals:
-    return Totals(**figures(add_up(map(counts, parts))))
-
-
 def step_groups(steps: Sequence[StepUsage]) -> list[tuple[str, Totals]]:
     """Return each step's totals, or for a long run, those of each stretch of steps."""
     size = max(ceil(len(steps) / MAX_BARS), 1)
     groups = (steps[first : first + size] for first in range(0, len(steps), size))
-    return [
-        (f"Steps {one[0].step} to {one[-1].step}" if one[1:] else f"Step {one[0].step}", total(one))
-        for one in groups
-    ]
+    return [(_stretch(one[0].step, one[-1].step), sum_of(one)) for one in groups]
+
+
+def _stretch(first: int, last: int) -> str:
+    return f"Step {first}" if first == last else f"Steps {first} to {last}"
 
 
 def step_charts(groups: Sequence[tuple[str, Totals]]) -> tuple[Chart, Chart]:
@@ -79,7 +76,7 @@ def _regrouped(spend: Iterable[GroupSpend], place: int) -> list[tuple[str, Total
     groups: dict[str, list[Totals]] = defaultdict(list)
     for one in spend:
         groups[one.group[place]].append(one)
-    return [(name, total(parts)) for name, parts in groups.items()]
+    return [(name, sum_of(parts)) for name, parts in groups.items()]
 
 
 def day_chart(spend: Sequence[GroupSpend], agents: Sequence[str], since: date, days: int) -> Chart:

@@ -8,8 +8,8 @@ from remit import Report, Status
 from remit.hosts.cli import stops
 from remit.hosts.cli.invocation import Invocation
 from remit.hosts.cli.reply import shell_line
+from remit.hosts.metadata import WORKER
 
-WORKER = "remit.worker"
 _ON_THE_PAGES = ("approve", "deny", "resolve", "show")
 
 

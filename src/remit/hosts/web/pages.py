@@ -10,6 +10,7 @@ import msgspec
 from aiohttp import web
 
 from remit import Runtime, Status, UsageError, audit, checking
+from remit.core.summaries import sum_of
 from remit.hosts.cli.invocation import Invocation
 from remit.hosts.cli.views import UNFINISHED
 from remit.hosts.web import charts, evidence, rendering, waits
@@ -227,7 +228,7 @@ class Pages:
             "later": until + span if until < today else None,
             "agents": agents,
             "days": charts.by_day(spend),
-            "total": charts.total(spend),
+            "total": sum_of(spend),
             "chart": charts.day_chart(spend, [name for name, _ in agents], since, SPEND_DAYS),
         }
 

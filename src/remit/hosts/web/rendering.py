@@ -7,9 +7,8 @@ from urllib.parse import urlencode
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from remit.core import explanation
-from remit.hosts.cli import views
 from remit.hosts.cli.invocation import Invocation
-from remit.hosts.display import duration
+from remit.hosts.display import counted, duration, figures
 from remit.hosts.web import markup, waits
 from remit.hosts.web.continuation import continuation
 
@@ -44,8 +43,8 @@ def templates(cli: Invocation, base: str) -> Environment:
         "relative": relative,
         "utc": lambda time, form="%Y-%m-%d %H:%M:%S UTC": f"{time.astimezone(UTC):{form}}",
         "short": explanation.short,
-        "figures": views.figures,
-        "counted": views.counted,
+        "figures": figures,
+        "counted": counted,
     }
     environment.globals |= {
         "link": partial(link, base),

@@ -12,10 +12,10 @@ from remit import Rulebook, UsageError, checking, kits
 from remit.checking.search import MAX_STATES
 from remit.core.errors import suggest
 from remit.documents import dump_rulebook, load_rulebook
-from remit.hosts.cli import views
 from remit.hosts.cli.channel import Line
 from remit.hosts.cli.invocation import Invocation, subcommand
 from remit.hosts.cli.reply import FAILED, OK, STUCK, Reply
+from remit.hosts.display import counted
 
 _VERDICTS = {"passed": ("green", OK), "failed": ("red", FAILED), "inconclusive": ("yellow", STUCK)}
 
@@ -79,7 +79,7 @@ def _lines(name: str, found: checking.Check) -> Iterator[Line]:
     yield [("The check assumes:", "dim")]
     yield from ([(f"  - {one}", "dim")] for one in found.assumptions)
     yield []
-    faults = views.counted(len(found.findings), "fault") if found.findings else "no fault"
-    summary = f": {name} has {faults} in {views.counted(found.states, 'state')}"
+    faults = counted(len(found.findings), "fault") if found.findings else "no fault"
+    summary = f": {name} has {faults} in {counted(found.states, 'state')}"
     summary += f" so far. {found.unfinished}" if found.unfinished else "."
     yield [(found.verdict.capitalize(), _VERDICTS[found.verdict][0]), summary]

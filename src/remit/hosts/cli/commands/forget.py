@@ -4,9 +4,10 @@ import click
 import msgspec
 
 from remit import audit
-from remit.hosts.cli import options, views
+from remit.hosts.cli import options
 from remit.hosts.cli.invocation import Invocation, subcommand
 from remit.hosts.cli.reply import MISUSED, Reply
+from remit.hosts.display import counted
 
 
 @subcommand
@@ -19,7 +20,7 @@ async def command(cli: Invocation, case: str, yes: bool, by: str) -> Reply:
     """
     async with cli.journal() as journal:
         if not yes:
-            runs = views.counted(len((await audit.load_case(journal, case)).runs), "run")
+            runs = counted(len((await audit.load_case(journal, case)).runs), "run")
             why = f'This would erase case "{case}" ({runs}) for good, so it needs --yes.'
             step = cli.step("To erase it", "forget", f"--by={by}", "--yes", case)
             return Reply.failure(MISUSED, "usage", why)._replace(steps=[step])

@@ -11,6 +11,7 @@ from remit.hosts.cli.channel import Line
 from remit.hosts.cli.commands.check import rulebook_named
 from remit.hosts.cli.invocation import Invocation, subcommand
 from remit.hosts.cli.reply import Reply
+from remit.hosts.display import counted
 
 _FINISHING = "(finishing)"
 
@@ -48,7 +49,7 @@ async def command(
     lines += (
         [*views.table(["action", "was", "would be", "count"], rows, right=1), []] if rows else []
     )
-    among = f"{views.counted(replay.decisions, 'decision')} in {views.counted(replay.runs, 'run')}"
+    among = f"{counted(replay.decisions, 'decision')} in {counted(replay.runs, 'run')}"
     lines.append([f"{totals.total():,} of {among} would change."])
     summary = {
         "runs": replay.runs,
@@ -78,11 +79,11 @@ def _change(change: checking.Change) -> Iterator[Line]:
 
 def _caveats(replay: checking.Replay, unlisted: int) -> Iterator[str]:
     if unlisted > 0:
-        yield f"Not listed: {views.counted(unlisted, 'change')}. Raise --count to see more."
+        yield f"Not listed: {counted(unlisted, 'change')}. Raise --count to see more."
     if replay.skipped:
-        yield f"Left out: {views.counted(replay.skipped, 'run')} of other agents."
+        yield f"Left out: {counted(replay.skipped, 'run')} of other agents."
     if replay.unclear:
-        some = views.counted(replay.unclear, "decision")
+        some = counted(replay.unclear, "decision")
         yield f"Left out: {some} that the recorded rules do not make again from the records."
     if replay.unrecorded:
         yield f"The rulebook reads {', '.join(sorted(replay.unrecorded))}, which some records lack."

@@ -7,11 +7,11 @@ import click
 from msgspec.structs import asdict
 
 from remit import audit
-from remit.core.summaries import Grouping, add_up, counts, figures
-from remit.core.usage import Totals
+from remit.core.summaries import Grouping, sum_of
 from remit.hosts.cli import views
 from remit.hosts.cli.invocation import Invocation, subcommand
 from remit.hosts.cli.reply import Reply
+from remit.hosts.display import figures
 
 _DAY = click.DateTime(["%Y-%m-%d"])
 
@@ -41,9 +41,9 @@ async def command(
     async with cli.journal() as journal:
         spent = audit.usage(journal, by, since=first, until=last, agent=agent, case=case)
         groups = [group async for group in spent]
-    total = Totals(**figures(add_up(map(counts, groups))))
+    total = sum_of(groups)
     named = [*((one.group, one) for one in groups), (["total", *[""] * (len(by) - 1)], total)]
-    rows = ([*names, f"{one.model_calls:,}", *views.figures(one)] for names, one in named)
+    rows = ([*names, f"{one.model_calls:,}", *figures(one)] for names, one in named)
     lines = views.table([*by, "calls", "input", "cached", "output", "cost"], rows, right=5)
     data = [asdict(one) | {"group": dict(zip(by, one.group, strict=True))} for one in groups]
     return Reply({"usage": data, "total": total}, list(lines))

@@ -3,10 +3,10 @@
 import click
 
 from remit import UsageError, audit
-from remit.hosts.cli import views
 from remit.hosts.cli.channel import Line
 from remit.hosts.cli.invocation import Invocation, subcommand
 from remit.hosts.cli.reply import FAILED, Reply
+from remit.hosts.display import counted
 
 
 @subcommand
@@ -27,15 +27,15 @@ async def command(
     else:
         async with cli.journal() as journal:
             found = await audit.verify(journal, case=case, heads=stored)
-    size = f"{views.counted(found.records, 'record')} of {views.counted(found.cases, 'case')}"
+    size = f"{counted(found.records, 'record')} of {counted(found.cases, 'case')}"
     what = f"{size} in {export or cli.location.name}"
-    what += f", against {views.counted(found.heads, 'head')}" if found.heads else ""
+    what += f", against {counted(found.heads, 'head')}" if found.heads else ""
     if not found.ok:
         lines: list[Line] = [[str(fault)] for fault in found.faults]
         lines += [
             [
                 ("Not verified", "red"),
-                f": {views.counted(found.fault_count, 'fault')} among {what}.",
+                f": {counted(found.fault_count, 'fault')} among {what}.",
             ]
         ]
         return Reply({"verification": found}, lines, exit_code=FAILED)
