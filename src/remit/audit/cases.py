@@ -1,14 +1,18 @@
 """Reading one case, or all of them a few at a time."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
+from typing import TypeVar
 
 from remit.core import chain
 from remit.core.errors import UsageError
 from remit.core.fold import CaseState
 from remit.ports import CaseIndex, Entry, Journal
 
+T = TypeVar("T")
+
 PAGE_CASES = 500
+LONG_RECORDS = 200
 AHEAD_RECORDS = 200
 """Short cases are read together, up to about this many records."""
 
@@ -17,7 +21,14 @@ async def load_case(journal: Journal, case_id: str) -> CaseState:
     """Check a case's chain and fold its records. Raises `JournalError` if it is damaged."""
     if not (entries := await journal.read(case_id)):
         raise no_such_case(case_id)
-    return fold(entries)
+    return await unblocking(fold, entries)
+
+
+async def unblocking(work: Callable[[Sequence[Entry]], T], entries: Sequence[Entry]) -> T:
+    """Do work on a case's entries, off the event loop if they are many."""
+    if len(entries) <= LONG_RECORDS:
+        return work(entries)
+    return await asyncio.to_thread(work, entries)
 
 
 def fold(entries: Sequence[Entry]) -> CaseState:

@@ -2,10 +2,11 @@
 
 import os
 from contextlib import suppress
+from functools import partial
 
-from remit.audit.cases import fold, no_such_case
+from remit.audit.cases import fold, no_such_case, unblocking
+from remit.audit.derivation import derive
 from remit.audit.head import Head
-from remit.audit.verification import derive
 from remit.core import chain
 from remit.core.errors import UsageError
 from remit.core.fold import CaseState
@@ -25,8 +26,8 @@ async def forget(journal: Journal, case: str, *, by: str) -> Head:
     while True:
         if not (entries := await journal.read(case)):
             raise no_such_case(case)
-        _check_settled(fold(entries))
-        keys, _ = derive(entries)
+        _check_settled(await unblocking(fold, entries))
+        keys = (await unblocking(partial(derive, case), entries)).keys
         # A conversation's name is the host's text. Every other key is a digest or one of our ids.
         named = {one for one in keys if one.startswith(key("session", ""))}
         tombstone = chain.seal(

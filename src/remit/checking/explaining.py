@@ -1,11 +1,13 @@
 """Where a recorded case stands now, in the words that its proposer is told."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from datetime import datetime
 from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from remit.audit.cases import unblocking
 from remit.core import chain, explanation, frontier, values
 from remit.core import records as r
 from remit.core.actions import Action
@@ -15,7 +17,7 @@ from remit.core.evaluation import Truth, evaluate
 from remit.core.fold import CaseState, RunState
 from remit.core.frontier import Frontier, Standing
 from remit.core.summaries import key
-from remit.ports import Clock, Journal
+from remit.ports import Clock, Entry, Journal
 from remit.ports.clock import SystemClock
 
 
@@ -54,13 +56,33 @@ async def explain(
         arguments = arguments and values.plain(arguments)
     except TypeError as error:
         raise UsageError(f"The arguments cannot be used: {describe(error)}") from None
-    case, run, revisions = await _load(journal, run_or_case)
+    case_id = await journal.find(key("run", run_or_case)) or run_or_case
+    if not (entries := await journal.read(case_id)):
+        raise UsageError(
+            f'This journal has no run or case "{run_or_case}". Check the id and the journal.'
+        )
+    case, revisions = await unblocking(_fold, entries)
+    if (run := case.runs.get(run_or_case, case.latest)) is None:
+        raise UsageError(f'The case "{case_id}" was forgotten, so there is nothing to explain.')
+    now = (clock or SystemClock()).now()
+    return await explain_folded(journal, case, run, revisions, now, action, arguments)
+
+
+async def explain_folded(
+    journal: Journal,
+    case: CaseState,
+    run: RunState,
+    revisions: Mapping[str, str],
+    now: datetime,
+    action: str | None = None,
+    arguments: Mapping[str, Any] | None = None,
+) -> Explanation:
+    """The same, for a case that has been read. The journal is asked only about `once` keys."""
     rulebook = case.rulebook_of(run)
     names = [*run.actions, *(run.pinned or ())]
     if action is not None and action not in names:
         raise UsageError(f'{run.run_id} has no action "{action}"{suggest(action, names)}.')
 
-    now = (clock or SystemClock()).now()
     scene = scene_of(case, run, rulebook, revisions, now, arguments=arguments)
     standings = {}
     for name in names if action is None else [action]:
@@ -90,19 +112,19 @@ async def explain(
     )
 
 
-async def _load(journal: Journal, name: str) -> tuple[CaseState, RunState, dict[str, str]]:
-    case_id = await journal.find(key("run", name)) or name
-    if not (entries := await journal.read(case_id)):
-        raise UsageError(f'This journal has no run or case "{name}". Check the id and the journal.')
-    case, revisions = CaseState(case_id), dict[str, str]()
+def note_revisions(revisions: dict[str, str], record: r.Record) -> None:
+    """Bring the host's revisions, as they were last recorded, up to date with a record."""
+    revisions |= getattr(record, "revisions", None) or {}
+    for made in record.evidence if isinstance(record, r.Outcome) else ():
+        revisions |= {made.subject: made.revision} if made.subject in revisions else {}
+
+
+def _fold(entries: Sequence[Entry]) -> tuple[CaseState, dict[str, str]]:
+    case, revisions = CaseState(entries[0].case_id), dict[str, str]()
     for record, run_id, at in chain.unseal(entries):
         case.apply(record, run_id, at)
-        revisions |= getattr(record, "revisions", None) or {}
-        for made in record.evidence if isinstance(record, r.Outcome) else ():
-            revisions |= {made.subject: made.revision} if made.subject in revisions else {}
-    if (run := case.runs.get(name, case.latest)) is None:
-        raise UsageError(f'The case "{case_id}" was forgotten, so there is nothing to explain.')
-    return case, run, revisions
+        note_revisions(revisions, record)
+    return case, revisions
 
 
 def _is_read(name: str, case: CaseState) -> bool:

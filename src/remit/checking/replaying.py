@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from remit.audit.cases import contents, no_such_case
+from remit.audit.cases import contents, no_such_case, unblocking
 from remit.checking import rederiving
 from remit.checking.rulings import BLOCKED, Decision, Ruling, decision_in
 from remit.core import chain, frontier
@@ -24,7 +24,7 @@ from remit.core.facts import Facts
 from remit.core.fold import CaseState, RunState
 from remit.core.narrowing import narrow
 from remit.core.rulebook import NO_RULES, Rulebook
-from remit.ports import Journal
+from remit.ports import Entry, Journal
 
 _Records = Sequence[tuple[r.Record, str, datetime]]
 
@@ -79,7 +79,7 @@ class Replay:
         cases = 0
         async for index, entries in contents(self._journal, self._case):
             cases += 1
-            for change in _Case(self, index.case_id).changes(chain.unseal(entries)):
+            for change in await unblocking(_Case(self, index.case_id).changes, entries):
                 yield change
         if self._case is not None and not cases:
             raise no_such_case(self._case)
@@ -99,7 +99,10 @@ class _Case:
         self._effects: dict[str, tuple[rederiving.Effect, Decision, datetime]] = {}
         self._reported: set[object] = set()
 
-    def changes(self, records: _Records) -> Iterator[Change]:
+    def changes(self, entries: Sequence[Entry]) -> list[Change]:
+        return list(self._changes(chain.unseal(entries)))
+
+    def _changes(self, records: _Records) -> Iterator[Change]:
         case, replay = self._case, self._replay
         for position, (record, run_id, at) in enumerate(records):
             if isinstance(record, r.Outcome):

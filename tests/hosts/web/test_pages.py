@@ -210,6 +210,15 @@ async def test_tampering_shows_at_once_and_hides_no_other_case(site, shop):
     assert site.post("approval", bad.id, seal=seal, verdict="approve").status_code == 409
 
 
+async def test_a_deleted_key_shows_on_the_pages_of_its_case(site, shop):
+    run = await site.runtime.run(shop.agent(needs=None), "Pay.", case="order-17")
+    pages = [("run", run.run_id), ("case", "order-17")]
+    assert all("Hash chain intact" in site.text(page, id=name) for page, name in pages)
+    with closing(sqlite3.connect(site.journal)) as db, db:
+        db.execute("DELETE FROM keys WHERE key LIKE 'once:%'")
+    assert all("is missing, or another case's" in site.text(page, id=name) for page, name in pages)
+
+
 async def test_a_forgotten_case_shows_nothing_of_its_content(site, shop):
     run = await site.runtime.run(shop.free_agent(), "A secret.", case="order-17")
     assert "A secret." in site.text("run", id=run.run_id)

@@ -6,17 +6,17 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from remit import Approval, JournalError, Report, UsageError, audit
-from remit.audit.cases import no_such_case
+from remit.audit.cases import LONG_RECORDS, indexes, no_such_case
+from remit.audit.derivation import Derivation
+from remit.checking.explaining import note_revisions
 from remit.core import chain
 from remit.core import records as r
-from remit.core.fold import CaseState
 from remit.core.results import approval_of, report_of
 from remit.core.summaries import key
-from remit.ports import CaseIndex, Entry, Journal
+from remit.ports import Entry, Journal
 
-LONG_RECORDS = 200
-"""A longer case is folded off the event loop, and kept in case it is asked for again."""
 KEPT_CASES = 24
+"""How many long cases are kept, in case they are asked for again."""
 
 
 class Case:
@@ -24,23 +24,26 @@ class Case:
 
     def __init__(self, entries: Sequence[Entry]) -> None:
         self.id, self.entries = entries[0].case_id, entries
-        self.state = CaseState(self.id)
+        self.derived = Derivation(self.id)
+        self.state = self.derived.case
         self.records: list[tuple[r.Record, str, datetime]] = []
         self.approvals: dict[str, Approval] = {}
         """Also those that were replaced."""
         self.decisions: dict[str, list[tuple[r.ApprovalDecided, datetime]]] = {}
         self.ended: dict[str, datetime] = {}
         """When each effect had its outcome."""
+        self.revisions: dict[str, str] = {}
+        """The host's, as they were last recorded."""
         self.damage: str | None = None
         """Why it cannot be read. Then nothing in it is shown, since nothing can be trusted."""
-        self.verified: tuple[Sequence[CaseIndex], audit.Verification] | None = None
         self._reports: dict[str, Report] = {}
         try:
             self.records = chain.unseal(entries)
         except JournalError as error:
             self.damage = str(error)
         for record, run_id, at in self.records:
-            self.state.apply(record, run_id, at)
+            self.derived.apply(record, run_id, at)
+            note_revisions(self.revisions, record)
             if isinstance(record, r.ApprovalAsked | r.ApprovalDecided):
                 approval = approval_of(self.state, self.state.approvals[record.id])
                 assert approval is not None
@@ -89,8 +92,10 @@ class Cases:
             raise UsageError(f'This journal has no {kind} "{name}". Check the id and the journal.')
         return await self.load(case_id)
 
-    async def verify(self, case: Case) -> audit.Verification:
-        index = await self._journal.cases(case.id, 1)
-        if case.verified is None or case.verified[0] != index:
-            case.verified = index, await audit.verify(self._journal, case=case.id)
-        return case.verified[1]
+    async def fault(self, case: Case) -> audit.Fault | None:
+        """Return what `audit.verify` would find, as a rule without reading the case again."""
+        if len(case.records) == len(case.entries):  # It is neither damaged nor forgotten.
+            async for index in indexes(self._journal, case.id):
+                if index.seq == len(case.entries):
+                    return case.derived.fault_in(index)
+        return next(iter((await audit.verify(self._journal, case=case.id)).faults), None)

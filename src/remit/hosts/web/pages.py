@@ -9,7 +9,8 @@ from typing import Any, TypeVar, cast, get_args
 import msgspec
 from aiohttp import web
 
-from remit import Runtime, Status, UsageError, audit, checking
+from remit import Runtime, Status, UsageError, audit
+from remit.checking.explaining import explain_folded
 from remit.core.summaries import sum_of
 from remit.hosts.cli.invocation import Invocation
 from remit.hosts.cli.views import UNFINISHED
@@ -151,13 +152,13 @@ class Pages:
             if not (moments := [one for one in moments if one.id == whole]):
                 raise UsageError(f'The run "{run_id}" has no entry "{whole}".')
             return await self.render(request, "moment", run=run, case=case, moment=moments[0])
-        groups = charts.step_groups(run.usage.steps)
+        groups = await asyncio.to_thread(charts.step_groups, run.usage.steps)
         return await self.render(
             request,
             "run",
             run=run,
             case=case,
-            verification=await self._cases.verify(case),
+            fault=await self._cases.fault(case),
             groups=groups,
             charts=charts.step_charts(groups),
             **_paged(request, moments),
@@ -165,9 +166,9 @@ class Pages:
 
     async def _case(self, request: web.Request) -> web.Response:
         case = await self._cases.load(request.query.get("id", ""))
-        if case.state.latest is None:
+        if (latest := case.state.latest) is None:
             return await self._unreadable(request, case)
-        seen = await checking.explain(self._journal, case.state.latest.run_id)
+        seen = await explain_folded(self._journal, case.state, latest, case.revisions, _now())
         paged = _paged(request, evidence.latest_first(case.state))
         return await self.render(
             request,
@@ -176,15 +177,15 @@ class Pages:
             seen=seen,
             standings=evidence.standings(case.state, seen, paged["rows"], _now()),
             runs=await self._listed(case=case.id),
-            verification=await self._cases.verify(case),
+            fault=await self._cases.fault(case),
             size=PAGE_RUNS,
             whole=request.query.get("whole"),
             **paged,
         )
 
     async def _unreadable(self, request: web.Request, case: Case) -> web.Response:
-        verification = await self._cases.verify(case)
-        return await self.render(request, "unreadable", case=case, verification=verification)
+        fault = await self._cases.fault(case)
+        return await self.render(request, "unreadable", case=case, fault=fault)
 
     async def _runs(self, request: web.Request) -> web.Response:
         names = ("text", "status", "agent", "principal", "case")
