@@ -128,6 +128,8 @@ async def test_a_mistaken_query_is_explained():
         (costs(journal, "days"), 'did you mean "day"'),
         (costs(journal, []), "Use one of run, case"),
         (costs(journal, "day", since=datetime.now(UTC)), "take a date"),
+        (costs(journal, "day", since=date.max, until=date.min), "is after the last"),
+        (audit.runs(journal, before="mistyped"), 'no run "mistyped"'),
     ):
         with pytest.raises(UsageError, match=message):
             await attempt

@@ -111,7 +111,10 @@ def _verify(path: str | os.PathLike[str], findings: Findings) -> Verification:
 
 
 def _check_format(path: str | os.PathLike[str], first: Line | None) -> None:
-    header = first.parse() if first else None
+    try:
+        header = first.parse() if first else None
+    except UsageError as error:
+        raise UsageError(f"{error}. If it is a journal and no export, use --journal.") from None
     name = header.get("format") if isinstance(header, dict) else None
     if name != FORMAT:
         if isinstance(name, str) and name.startswith("remit.export/"):

@@ -21,6 +21,7 @@ from remit.core.summaries import (
     counts,
     figures,
     group_spend,
+    key,
     summary_of,
 )
 from remit.ports import Journal
@@ -69,6 +70,8 @@ async def runs(
         before=before,
         limit=limit,
     )
+    if not rows and before is not None and await journal.find(key("run", before)) is None:
+        raise UsageError(f'This journal has no run "{before}" to list those before. Check the id.')
     return await _current(journal, rows, Damaged)  # One damaged case must not hide the others.
 
 
@@ -93,6 +96,8 @@ async def usage(
         _among("grouping", one, get_args(Grouping))
     if isinstance(since, datetime) or isinstance(until, datetime):
         raise UsageError("Spend is kept by UTC day, so since= and until= take a date, not a time.")
+    if since and until and since > until:
+        raise UsageError(f"The first day, {since}, is after the last, {until}. Swap them.")
     query = SpendQuery(
         by=groupings, since=since or date.min, until=until or date.max, agent=agent, case_id=case
     )
