@@ -4,13 +4,25 @@ import binascii
 import re
 from base64 import b64decode
 from contextlib import suppress
-from typing import Any
+from typing import Any, Self
 from urllib.parse import quote, unquote
 
 from remit.core import values
 
 SECRET_NAME = r"(?i)auth|key|token|secret|cookie|sig|pass|credential"
 """Matches the name of a header or query parameter that carries a credential."""
+
+
+class Secret(str):
+    """The value of a header or a variable that is a credential, whatever its name."""
+
+    bare: str
+    """Without its prefix, as a server may repeat it."""
+
+    def __new__(cls, bare: str, prefix: str = "") -> Self:
+        self = super().__new__(cls, (prefix + bare).strip())
+        self.bare = bare
+        return self
 
 
 class Secrets:
@@ -35,6 +47,8 @@ class Secrets:
         scheme, _, token = value.rpartition(" ")
         self.add(value)
         self.add(token)
+        if isinstance(value, Secret):
+            self.add(value.bare)
         if name.lower() == "cookie":
             for cookie in value.split(";"):
                 if len(part := cookie.partition("=")[2].strip()) >= 8:

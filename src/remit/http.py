@@ -15,7 +15,7 @@ from urllib.parse import SplitResult, parse_qsl, urlsplit
 from msgspec import Struct
 
 from remit.core.errors import UsageError
-from remit.credentials import SECRET_NAME, Secrets
+from remit.credentials import SECRET_NAME, Secret, Secrets
 from remit.ports.resources import Resources
 
 if TYPE_CHECKING:
@@ -45,15 +45,15 @@ def checked_headers(headers: Mapping[str, str], what: str = "headers=") -> dict[
             raise UsageError(f"a name in {what} is not a legal HTTP header name")
         if not (isinstance(value, str) and value.strip().isprintable()):
             raise UsageError(f'the header "{name}" must be one line of text')
-        checked[name.lower()] = value.strip()
+        checked[name.lower()] = value if isinstance(value, Secret) else value.strip()
     return checked
 
 
 def secrets_in(url: SplitResult, headers: Mapping[str, str]) -> Secrets:
-    """Return the headers and query parameters whose names say that they are credentials."""
+    """Return the headers and query parameters that are credentials, by type or by name."""
     secrets = Secrets()
     for name, value in (*headers.items(), *parse_qsl(url.query)):
-        if re.search(SECRET_NAME, name):
+        if isinstance(value, Secret) or re.search(SECRET_NAME, name):
             secrets.add_header(name, value)
     return secrets
 

@@ -1,3 +1,4 @@
+import json
 import os
 import sys
 from pathlib import Path
@@ -10,6 +11,7 @@ from remit.testing import ScriptedProvider, call
 from tests.documents.faults import HEAD, faults_of
 from tests.model_server import Http, ModelServer
 from tests.sandboxes.confinement import require_bubblewrap
+from tests.tools.servers import HERE
 
 SECRET = "hunter2hunter"
 
@@ -42,6 +44,7 @@ def test_every_fault_has_its_line(write):
     [
         ("rates = 'a'\nrates = 'b'", "d.toml:2: duplicate key"),
         ("a" + ".a" * 99_999 + " = 1", "nested more than 64 deep"),
+        ("telemetry.trace_bytes = 5", "8192"),
         ("rates = 'none.json'", "cannot read the rate card"),
         ("[models.local]\nbase_url = 'http://127.0.0.1:1'", "d.toml:1: "),
         ("[mcp.a]\nurl = 'http://example.com'", "plain HTTP"),
@@ -197,19 +200,49 @@ async def test_a_connector_uses_the_operators_address_credential_and_methods(
 
 
 async def test_an_mcp_server_is_the_operators_and_a_document_can_narrow_its_tools(deploy, write):
-    server = """
-        from mcp.server import MCPServer
-
-        server = MCPServer("own")
-        for name in ("one", "two", "three"):
-            server.add_tool(lambda: "ran", name=name)
-        server.run()
-    """
-    write("server.py", server)
-    command = f"command = ['{sys.executable}', 'server.py']"
-    deployment = deploy(f"[mcp.own]\n{command}\ntools = ['one', 'two']\nreads = ['two']")
+    command = f"command = ['{sys.executable}', '{HERE / 'plain.py'}', 'log']"
+    deployment = deploy(f"[mcp.own]\n{command}\ntools = ['reply', 'echo']\nreads = ['echo']")
     entry = HEAD + "tools: [{type: mcp, name: own, tools: [%s]}]"
-    model = ScriptedProvider([call("own.one"), call("own.two"), "Done."])
-    run = await load_agent(write("a.yaml", entry % "one"), deployment, model=model).run("Go.")
+    model = ScriptedProvider([call("own.reply", content=[]), call("own.echo", text=""), "Done."])
+    run = await load_agent(write("a.yaml", entry % "reply"), deployment, model=model).run("Go.")
     assert [request.performed for request in run.requests] == [True, False]
-    assert 'tool "three"' in faults_of(load_agent, write("b.yaml", entry % "three"), deployment)[0]
+    assert 'tool "fail"' in faults_of(load_agent, write("b.yaml", entry % "fail"), deployment)[0]
+
+
+@pytest.mark.parametrize("holder", ["model", "opa", "connector", "mcp headers", "mcp env"])
+async def test_a_credential_is_scrubbed_whatever_its_name_and_prefix(deploy, monkeypatch, holder):
+    monkeypatch.setenv("BADGE", SECRET)
+    badge = "Badge = {env = 'BADGE', prefix = 'a='}"
+    program = [sys.executable, "-c", "import os; exit('Not ' + os.environ['Badge'][2:])"]
+    events, terms = [], {"model": "a:m"}
+
+    def refuse(request):
+        error = {"code": 1, "message": f"Not {request.headers['badge'][2:]}"}
+        body = json.dumps({"jsonrpc": "2.0", "id": request.json.get("id"), "error": error})
+        return Http(body.encode(), 403, {"Content-Type": "application/json"})
+
+    with ModelServer(refuse) as server:
+        url = f"'{server.url}/v1/data/a'\nheaders.{badge}"
+        operations = {"b": {"method": "POST", "path": "/", "arguments": {"properties": {"c": {}}}}}
+        tools, text = {
+            "model": ([], f"[models.a]\nwire = 'openai'\nbase_url = {url}"),
+            "opa": ([{"type": "files"}], f"context.a = 1\n[authority]\ntype = 'opa'\nurl = {url}"),
+            "connector": (
+                [{"type": "connector", "name": "a", "operations": operations}],
+                f"[connectors.a]\nmethods = ['POST']\nbase_url = {url}",
+            ),
+            "mcp headers": ([{"type": "mcp", "name": "a"}], f"[mcp.a]\nurl = {url}"),
+            "mcp env": (
+                [{"type": "mcp", "name": "a"}],
+                f"[mcp.a]\ncommand = {program}\nenv.{badge}",
+            ),
+        }[holder]
+        deployment = deploy(f"journal = 'memory:'\n{text}")
+        if holder == "opa":
+            terms["rules"] = {"rules": {"fs.list": {"needs": "listing"}}}
+        script = ScriptedProvider([call("fs.list" if holder == "opa" else "a.b"), "Done."])
+        data = {"format": "remit.agent/1", "name": "a", "tools": tools, **terms}
+        agent = load_agent(data, deployment, model=None if holder == "model" else script)
+        await deployment.runtime().run(agent, "Go.", context={"a": 1}, sink=events.append)
+    assert SECRET not in repr(events)
+    assert "Not [redacted]" in repr(events)

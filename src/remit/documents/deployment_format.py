@@ -7,6 +7,7 @@ from msgspec import Meta, Struct
 from remit.core.limits import Limits
 from remit.documents.secrets import Credential
 from remit.ports.sandbox import CommandLimits
+from remit.sinks.jsonlines import MIN_BYTES
 from remit.tools.connector.operation import Method
 
 FORMAT = "remit.deployment/1"
@@ -107,7 +108,7 @@ class Telemetry(Table, frozen=True, kw_only=True):
     """Traces and spans. They hold no text, arguments or results unless content is set."""
 
     trace: Text | None = None
-    trace_bytes: Positive = 256 * 2**20
+    trace_bytes: Annotated[int, Meta(ge=MIN_BYTES)] = 256 * 2**20
     otlp: Collector | None = None
     content: bool = False
 

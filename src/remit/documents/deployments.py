@@ -98,7 +98,7 @@ class Deployment:
     def journal(self) -> str | None:
         """Return its path or URL, which may hold a password."""
         if isinstance(where := self.file.journal, Credential):
-            return self.secret(where)
+            return str(self.secret(where))
         is_path = where and where != MEMORY and "://" not in where
         return str(self.locate(where)) if where and is_path else where
 

@@ -10,6 +10,7 @@ from typing import Any
 from msgspec import Struct
 
 from remit.core.errors import UsageError
+from remit.credentials import Secret
 from remit.documents.checking import Keys
 
 MAX_BYTES = 2**16
@@ -46,12 +47,13 @@ class Credential(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         if self.env is not None and not re.fullmatch(r"[A-Za-z_][A-Za-z_0-9]*", self.env):
             raise UsageError("env takes the name of a variable, and not its value")
 
-    def read(self, folder: Path) -> str:
+    def read(self, folder: Path) -> Secret:
         """Raises `UsageError`. It names only what cannot be a secret in the wrong place."""
         if self.file is not None:
-            return self.prefix + _private_text(folder / os.path.expanduser(self.file))  # noqa: PTH111
+            path = folder / os.path.expanduser(self.file)  # noqa: PTH111
+            return Secret(_private_text(path), self.prefix)
         if secret := os.environ.get(name := self.env or "", "").strip():
-            return self.prefix + secret
+            return Secret(secret, self.prefix)
         plain = re.fullmatch(r"[A-Z]+\d{0,2}(_[A-Z\d]{1,15})*", name)
         raise UsageError(f"the variable {name if plain else 'named here'} is not set. Set it")
 

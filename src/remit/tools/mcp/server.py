@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from remit import http
 from remit.core.errors import UsageError
-from remit.credentials import Secrets
+from remit.credentials import Secret, Secrets
 from remit.ports.sandbox import Command
 
 if TYPE_CHECKING:
@@ -36,8 +36,10 @@ class Program:
         for name, value in env.items():
             if not isinstance(value, str):
                 raise UsageError(f'The variable "{name}" must be a string.')
+            if isinstance(value, Secret):
+                self.secrets.add_header(name, value)
             # Shorter values are switches, such as USE_AUTH=false.
-            if len(value) > 5 and re.search(_SECRET_VARIABLE, name):
+            elif len(value) > 5 and re.search(_SECRET_VARIABLE, name):
                 self.secrets.add_header(name, value.strip())
         argv = tuple(os.fspath(part) for part in command)
         for text in (*argv, *env.values()):
