@@ -1,5 +1,6 @@
 import asyncio
 import json
+import logging
 import ssl
 
 import pytest
@@ -166,3 +167,12 @@ async def test_https_goes_through_the_proxy_and_checks_the_certificate(monkeypat
         effect = await effect_of(remote(url="https://mcp.test", ssl_context=ours), ACT)
     assert effect.status == "performed"
     assert TOKEN not in "".join(heads)
+
+
+@pytest.mark.parametrize("kind", ["application/json", "text/event-stream", f"text/{TOKEN}"])
+async def test_the_sdk_logs_nothing_of_a_reply(remote, caplog, kind):
+    caplog.set_level("DEBUG")
+    remote.on["tools/call"] = answering(200, text=f"data: {TOKEN}\n\n", content_type=kind)
+    assert (await effect_of(remote(), ACT)).status == "unknown"
+    assert TOKEN[:6] not in caplog.text
+    assert not logging.getLogger("mcp.client.streamable_http").filters

@@ -22,6 +22,7 @@ from remit.core.errors import Refused, RemitError
 from remit.ports.cancel import outlast
 from remit.ports.resources import Resources
 from remit.tools.mcp.loading import in_thread
+from remit.tools.mcp.logs import unlogged
 from remit.tools.mcp.results import result_of
 from remit.tools.mcp.server import Program, Remote
 from remit.tools.mcp.stdio import Process
@@ -79,7 +80,7 @@ class Connection:
         token = statuses.set(seen)
         try:
             async with link.open() as transport:
-                with self._scope:
+                with self._scope, unlogged():
                     async with Client(
                         transport,
                         mode="auto" if probe else "legacy",
@@ -127,7 +128,8 @@ class Connection:
 
         async def request() -> T:
             statuses.set(seen)
-            return await send()
+            with unlogged():
+                return await send()
 
         def forget(task: "asyncio.Task[T]") -> None:
             self._requests.discard(task)
