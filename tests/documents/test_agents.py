@@ -273,4 +273,13 @@ def test_the_schemas_accept_the_examples_and_refuse_a_stray_key(name):
     (path,) = EXAMPLES.glob(f"{name[:4]}*")
     data = Document.read(path, parse_toml if name == "deployment" else None).data
     jsonschema_rs.validate(json_schema(name), data)
+    assert jsonschema_rs.is_valid(json_schema(name), data | {"$schema": "a"}) is (
+        name != "deployment"
+    )
     assert not jsonschema_rs.is_valid(json_schema(name), data | {"stray": 1})
+
+
+def test_a_rulebook_may_name_its_schema(write):
+    text = "format: remit.rulebook/1\nrules: {a: {needs: b}}"
+    named = load_rulebook(write("named.yaml", f"$schema: rulebook.schema.json\n{text}"))
+    assert named.digest == load_rulebook(write("plain.yaml", text)).digest

@@ -78,9 +78,10 @@ def rulebook_of(part: Document) -> Rulebook | None:
     invariant = _terms(
         Invariant, "requires", requires=condition, action=text, unattended=flag, outcome=text
     )
+    header = {"$schema": text, "format": text}
     read = _terms(
-        lambda format=FORMAT, **sections: Rulebook(**sections),
-        format=text,
+        lambda **terms: Rulebook(**{key: terms[key] for key in terms if key not in header}),
+        **header,
         inputs=_each(_plain(list[str | bool])),
         evidence=_each(kind),
         claims=_each(condition),

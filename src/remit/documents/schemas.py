@@ -48,6 +48,7 @@ def _rulebook() -> Any:
         "invariants": _terms(Invariant),
     }
     fields: list[Any] = [("format", Literal["remit.rulebook/1"], "remit.rulebook/1")]
+    fields.append(("schema", str, msgspec.field(name="$schema", default="")))
     fields += [(name, dict[str, each], {}) for name, each in sections.items()]  # type: ignore[valid-type]
     return msgspec.defstruct("RulebookDocument", fields, bases=(Table,), kw_only=True)
 
