@@ -5,7 +5,7 @@ import json
 import os
 import socket
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal, TypeAlias, cast
@@ -50,6 +50,42 @@ class _Ends:
         return Output(bytes(self._head), omitted, bytes(self._tail))
 
 
+def orders(
+    command: Command,
+    env: Mapping[str, str],
+    seconds: float,
+    cgroups: Sequence[str | os.PathLike[str]] = (),
+    bwrap: list[str] | None = None,
+) -> bytes:
+    """Return the line that tells a supervisor what to run. `env` is the whole environment."""
+    spec = {
+        "argv": command.argv,
+        "cwd": "/" if bwrap else str(command.cwd),
+        "env": dict(env),
+        "bwrap": bwrap,
+        "cgroups": [os.fspath(each) for each in cgroups],
+        "seconds": seconds,
+        "memory": command.limits.memory_bytes,
+        "processes": command.limits.processes,
+    }
+    return json.dumps(spec).encode() + b"\n"
+
+
+async def start_supervisor(
+    protocol: asyncio.SubprocessProtocol, theirs: socket.socket
+) -> asyncio.SubprocessTransport:
+    """Start one that awaits its `orders` on `theirs`, which is closed in this process."""
+    program = Path(__file__).parent.with_name("supervisor.py")
+    with theirs:
+        transport, _ = await asyncio.get_running_loop().subprocess_exec(
+            lambda: protocol,
+            *(sys.executable, "-I", "-S", str(program), str(theirs.fileno())),
+            pass_fds=[theirs.fileno()],
+            start_new_session=True,  # Ctrl-C is for the host to handle.
+        )
+    return transport
+
+
 class _Supervisor(asyncio.SubprocessProtocol):
     def __init__(self, control: socket.socket, limit: int, on_output: OnOutput | None) -> None:
         self._control, self._on_output = control, on_output
@@ -83,22 +119,14 @@ class _Supervisor(asyncio.SubprocessProtocol):
 
     async def run(self, theirs: socket.socket, spec: bytes, stdin: bytes) -> bytes:
         """Return the report, which is empty if the supervisor died."""
-        loop = asyncio.get_running_loop()
-        program = Path(__file__).parent.with_name("supervisor.py")
-        with theirs:
-            transport, _ = await loop.subprocess_exec(
-                lambda: self,
-                *(sys.executable, "-I", "-S", str(program), str(theirs.fileno())),
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,  # Ctrl-C is for the host to handle.
-            )
+        loop, transport = asyncio.get_running_loop(), await start_supervisor(self, theirs)
         feed = cast(asyncio.WriteTransport, transport.get_pipe_transport(0))
         report = b""
         try:
             feed.write(stdin)
             feed.close()
             with suppress(ConnectionError):
-                await loop.sock_sendall(self._control, spec + b"\n")
+                await loop.sock_sendall(self._control, spec)
                 self.sent = True
                 while data := await loop.sock_recv(self._control, 65536):
                     report += data
@@ -123,21 +151,13 @@ async def run_supervised(
 ) -> CommandResult:
     """Run the command, under the program and options in `bwrap` if there are any."""
     cgroups = [cgroup] if isinstance(cgroup, str | os.PathLike) else cgroup
-    spec = {
-        "argv": command.argv,
-        "cwd": "/" if bwrap else str(command.cwd),
-        "env": {} if bwrap else {**ENVIRONMENT, **command.env},
-        "bwrap": bwrap,
-        "cgroups": [os.fspath(each) for each in cgroups],
-        "seconds": command.limits.seconds,
-        "memory": command.limits.memory_bytes,
-        "processes": command.limits.processes,
-    }
+    env = {} if bwrap else {**ENVIRONMENT, **command.env}
+    spec = orders(command, env, command.limits.seconds, cgroups, bwrap)
     ours, theirs = socket.socketpair()
     with ours:
         ours.setblocking(False)
         supervisor = _Supervisor(ours, command.limits.output_bytes, on_output)
-        work = supervisor.run(theirs, json.dumps(spec).encode(), command.stdin)
+        work = supervisor.run(theirs, spec, command.stdin)
         stop = stop or CancelToken()
         unwatch = stop.watch(supervisor.stop)
         try:

@@ -10,10 +10,8 @@ import math
 import os
 import re
 import socket
-import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
-from pathlib import Path
 from typing import Any, cast
 
 import anyio
@@ -21,9 +19,9 @@ from anyio.abc import ObjectReceiveStream, ObjectSendStream
 from mcp import types
 from mcp.shared.message import SessionMessage
 
+from remit.sandboxes.process import orders, start_supervisor
 from remit.tools.mcp.server import FAREWELL_SECONDS, MAX_MESSAGE_BYTES, Program
 
-SUPERVISOR = Path(__file__).parents[2] / "supervisor.py"
 INHERITED = ("PATH", "HOME")
 UNREADABLE = -31999
 """The code of the error that stands in for a reply that came, but cannot be read."""
@@ -82,28 +80,13 @@ class Process(asyncio.SubprocessProtocol):
         """Start the program, and yield its transport. Nothing of it outlives the block."""
         command, loop = self._program.command, asyncio.get_running_loop()
         inherited = {name: os.environ[name] for name in INHERITED if name in os.environ}
-        spec: dict[str, object] = {
-            "argv": command.argv,
-            "cwd": str(command.cwd),
-            "env": {"LANG": "C.UTF-8", **inherited, **command.env},
-            "bwrap": None,
-            "cgroups": [],
-            "seconds": math.inf,
-            "memory": command.limits.memory_bytes,
-            "processes": command.limits.processes,
-        }
+        spec = orders(command, {"LANG": "C.UTF-8", **inherited, **command.env}, math.inf)
         self._control, theirs = socket.socketpair()
         with self._control:
             self._control.setblocking(False)
-            with theirs:
-                process, _ = await loop.subprocess_exec(
-                    lambda: self,
-                    *(sys.executable, "-I", "-S", str(SUPERVISOR), str(theirs.fileno())),
-                    pass_fds=[theirs.fileno()],
-                    start_new_session=True,  # Ctrl-C is for the host to handle.
-                )
+            process = await start_supervisor(self, theirs)
             try:
-                await loop.sock_sendall(self._control, json.dumps(spec).encode() + b"\n")
+                await loop.sock_sendall(self._control, spec)
                 yield self._streams()
             finally:
                 await self._stop()
