@@ -1,5 +1,6 @@
 """What a user gets: a wheel or a git URL, installed away from the checkout, with no extras."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -7,14 +8,16 @@ from pathlib import Path
 
 import pytest
 
+from tests.model_server import ModelServer, call
 from tests.services import require
 
 ROOT = Path(__file__).parent.parent
 UV = shutil.which("uv") or shutil.which(ROOT / ".tools/uv/bin/uv")
 
 
-def run(*command, cwd):
-    done = subprocess.run([*map(str, command)], cwd=cwd, capture_output=True, text=True)
+def run(*command, cwd, **variables):
+    argv, env = [*map(str, command)], os.environ | variables
+    done = subprocess.run(argv, cwd=cwd, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 
@@ -38,6 +41,13 @@ def test_the_examples_run_from_a_wheel(tmp_path):
     assert budget.startswith("limit_reached after 4 model calls")
     assert policy.startswith("blocked after 2 model calls")
     assert next(tmp_path.glob("venv/lib/*/site-packages/remit/py.typed"))
+
+    folder = tmp_path / "examples/configured"
+    with ModelServer([call("clerk", task="Nails?"), "Three.", "Three are left."]) as server:
+        file = folder / "deployment.toml"
+        file.write_text(file.read_text().replace("http://127.0.0.1:8080", server.url))
+        host = [python, "../configured_host.py", file, "agent.yaml", "Go."]
+        assert run(*host, cwd=folder, SHOP_MODEL_KEY="k") == "Three are left.\n"
 
 
 def test_it_installs_from_a_git_url(tmp_path):
