@@ -3,6 +3,7 @@ import asyncio
 import pytest
 
 from remit import Agent, Limits, Rule, Rulebook, UsageError
+from remit.providers import Anthropic
 from remit.rules import performed
 from remit.testing import call
 from tests.shop import explode
@@ -83,3 +84,14 @@ async def test_a_step_that_overspends_is_discarded_or_kept(shop, policy, paid):
         ""
     )
     assert (run.status, run.limit, shop.paid) == ("limit_reached", "tokens", paid)
+
+
+async def test_only_a_run_that_asks_a_model_needs_a_key_and_prices_to_resume(runtime, shop):
+    terms = {"tools": [shop.refund], "rules": Rulebook({"refund": Rule(needs="pay")})}
+    keyless = Anthropic("m", base_url="https://api.anthropic.com", api_key="")
+    agent = Agent("gate", model=keyless, limits=Limits(cost_usd="1"), **terms)
+    reply = await runtime.propose(agent, "refund", {"cents": 5}, key="k")
+    await runtime.approve(reply.pending[0].id, by="finance")
+    assert ((await runtime.resume(agent, reply.run.run_id)).status, shop.paid) == ("completed", [5])
+    with pytest.raises(UsageError, match="needs prices"):
+        await runtime.resume(agent, await runtime.enqueue(agent, "Go."))

@@ -14,6 +14,7 @@ from remit.core.messages import Prompt, Proposal
 from remit.core.summaries import key
 from remit.engine.execution import Execution
 from remit.engine.ledger import Decision
+from remit.engine.preflight import check_models
 from remit.ports import KeyTaken
 
 
@@ -43,6 +44,8 @@ async def find(ex: Execution) -> bool:
     check_root(ex.run)
     if (name := ex.run.started.agent) != ex.agent.name:
         raise UsageError(f'The run "{ex.run_id}" is of the agent "{name}", not "{ex.agent.name}".')
+    if ex.run.started.proposal is None:
+        check_models(ex.agent, ex.limits, ex.services.rates)
     return False
 
 

@@ -1,15 +1,19 @@
 """Mistakes that can be seen before a run starts, and so are raised and not recorded."""
 
+from typing import TYPE_CHECKING
+
 from remit.core.errors import UsageError
 from remit.core.limits import Limits
 from remit.engine.definition import Definition
-from remit.engine.ownership import Job
 from remit.ports import Rates
 
+if TYPE_CHECKING:
+    from remit.engine.ownership import Job
 
-def check_job(agent: Definition, job: Job, limits: Limits, *, lasting: bool) -> None:
+
+def check_job(agent: Definition, job: "Job", limits: Limits, *, lasting: bool) -> None:
     """Check a new run. `lasting` says whether the host has named a journal."""
-    rulebooks = [member.rulebook for member in _family(agent)]
+    rulebooks = [member.rulebook for member in family(agent)]
     waits = any(one.outside or (one.asks and limits.on_approval == "wait") for one in rulebooks)
     if not lasting and (waits or job.redeliverable):
         what = "An agent that can wait for a person" if waits else "A run with a run_id= or key="
@@ -19,25 +23,29 @@ def check_job(agent: Definition, job: Job, limits: Limits, *, lasting: bool) -> 
         )
 
 
-def check_call(agent: Definition, job: Job | None, limits: Limits, rates: Rates | None) -> None:
+def check_call(agent: Definition, job: "Job | None", limits: Limits, rates: Rates | None) -> None:
     """Check a call that starts or resumes a run."""
     if agent.borrows:
         raise UsageError(f'"{agent.name}" names its parent\'s tools, so it must be a child.')
     if (unknown := limits.per_action.keys() - agent.actions) and not agent.toolsets:
         raise UsageError(f"Limits.per_action names {sorted(unknown)}: there is no such tool.")
-    if job is not None and job.proposal is not None:
-        return  # It asks no model.
-    if job is not None and not (agent.providers or agent.proposer):
-        raise UsageError(f'The agent "{agent.name}" needs model= or proposer= to run.')
+    if job is not None and job.proposal is None:
+        if not (agent.providers or agent.proposer):
+            raise UsageError(f'The agent "{agent.name}" needs model= or proposer= to run.')
+        check_models(agent, limits, rates)
+
+
+def check_models(agent: Definition, limits: Limits, rates: Rates | None) -> None:
+    """Check for the keys and prices that asking a model takes. A run of the gate asks none."""
     if limits.cost_usd is not None and rates is None:
         raise UsageError(
             'Limits.cost_usd needs prices: Runtime(rates=RateCard.load("rates.json")).'
         )
-    for member in _family(agent):
+    for member in family(agent):
         for provider in member.providers:
             if check := getattr(provider, "check", None):
                 check(member.reasoning)
 
 
-def _family(agent: Definition) -> list[Definition]:
-    return [agent, *(one for child in agent.children.values() for one in _family(child.agent))]
+def family(agent: Definition) -> list[Definition]:
+    return [agent, *(one for child in agent.children.values() for one in family(child.agent))]

@@ -13,6 +13,7 @@ from remit import RemitError, UsageError
 from remit.core.errors import missing_extra
 from remit.documents import Deployment, Document
 from remit.engine.definition import Definition
+from remit.engine.preflight import family
 from remit.hosts.cli.channel import Line
 from remit.hosts.cli.commands import run
 from remit.hosts.cli.invocation import Invocation, subcommand
@@ -59,7 +60,7 @@ async def command(cli: Invocation, file: str | None) -> Reply:
             agent = run.load(Document.read(file), deployment).definition
     elif not deployment.file.models:
         checks.append(_vendors())
-    for member in _family(agent) if agent else ():
+    for member in family(agent) if agent else ():
         _models(checks, member, deployment)
     _programs(checks, deployment)
     needed = agent is not None and any(isinstance(one, Shell) for one in agent.ports.values())
@@ -83,10 +84,6 @@ def _vendors() -> Check:
         return Check("credential", "ok", ", ".join(keys))
     advice = "Set one, such as ANTHROPIC_API_KEY or OPENAI_API_KEY, unless your model is local."
     return Check("credential", "note", f"No vendor's key is set. {advice}")
-
-
-def _family(agent: Definition) -> list[Definition]:
-    return [agent, *(one for child in agent.children.values() for one in _family(child.agent))]
 
 
 def _models(checks: _Checks, agent: Definition, deployment: Deployment) -> None:
