@@ -234,3 +234,10 @@ def test_the_reference_host_settles_on_ctrl_c(write):
     assert process.returncode == 130, err
     events = [json.loads(line) for line in Path("trace.jsonl").read_text().splitlines()]
     assert events[-1]["run"]["status"] == "cancelled"
+
+
+@pytest.mark.parametrize("words", [["risk"], ["risk=high", "--input", "risk=low"]])
+def test_an_input_takes_one_value(write, words):
+    write("agent.yaml", f"{HEAD}rules: {{inputs: {{risk: [low, high]}}}}")
+    ran = remit("run", "agent.yaml", "Go.", "--input", *words, env={"OPENAI_API_KEY": "k"})
+    assert (ran.code, 'one value for "risk"' in ran.text) == (2, True)

@@ -40,6 +40,32 @@ def trace(body: F) -> F:
     return click.option("--trace", metavar="FILE", help=about)(body)
 
 
+def commission(body: F) -> F:
+    """Add where, on what and for whom the agent of a document works."""
+    options = [
+        click.option(
+            "--workspace",
+            metavar="DIR",
+            help="Where its file and shell tools work. "
+            "By default the deployment's, or this folder.",
+        ),
+        click.option(
+            "--case", metavar="ID", help="The piece of work being governed, such as an order."
+        ),
+        click.option(
+            "--input",
+            "inputs",
+            metavar="NAME=VALUE",
+            multiple=True,
+            help="An input of the rulebook. Repeatable.",
+        ),
+        by("Who the agent works for"),
+    ]
+    for option in reversed(options):
+        body = option(body)
+    return body
+
+
 def limit_words(name: str, value: object) -> list[str]:
     """Return the words that set one limit."""
     return [_flag(name), str(value)] if name in LIMIT_FLAGS else ["--limit", f"{name}={value}"]

@@ -1,12 +1,13 @@
 """`remit run`: the agent that a document describes."""
 
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 
-from remit import Agent, Limits, UsageError, kits
+from remit import Agent, Limits, Rulebook, UsageError, kits
 from remit.documents import Deployment, Document, load_agent
 from remit.hosts.cli import following, options, stops
 from remit.hosts.cli.invocation import Invocation, subcommand
@@ -19,23 +20,10 @@ from remit.ports import Provider
 @subcommand
 @click.argument("file", metavar="AGENT")
 @click.argument("task")
-@click.option(
-    "--workspace",
-    metavar="DIR",
-    help="Where its file and shell tools work. By default the deployment's, or this folder.",
-)
-@click.option("--case", metavar="ID", help="The piece of work being governed, such as an order.")
-@click.option(
-    "--input",
-    "inputs",
-    metavar="NAME=VALUE",
-    multiple=True,
-    help="An input of the rulebook. Repeatable.",
-)
+@options.commission
 @click.option("--attach", metavar="FILE", multiple=True, help="An image or a PDF. Repeatable.")
 @click.option("--session", metavar="ID", help="A conversation to go on with.")
 @click.option("--run-id", metavar="ID", help="The same id is the same run.")
-@options.by("Who the agent works for")
 @options.settings
 async def command(
     cli: Invocation,
@@ -57,12 +45,9 @@ async def command(
       remit run agent.yaml "Summarise README.md"
     """
     deployment, document = load_deployment(cli.deployment), Document.read(file)
-    folder = deployment.workspace if workspace is None else Path(workspace).resolve()
-    agent = load(document, deployment.dry(), folder).definition
-    # Stored with the run, a vendor's model is found at the same address from any shell.
-    if isinstance(named := document.at("model").data, str) and not deployment.file.models:
-        flags["model"] = flags["model"] or named
-    arguments = {"file": str(document.path), "workspace": str(folder)}
+    arguments = arguments_of(document, deployment, workspace)
+    agent = load(document, deployment.dry(), arguments["workspace"]).definition
+    flags["model"] = flags["model"] or vendors_model(document, deployment)
     settings, provider = Settings("run", arguments, deployment=cli.deployment).changed(**flags)
     if not (provider or agent.providers or agent.proposer):
         raise UsageError(f'{file} has no "model". Add one, or pass --model PREFIX:MODEL.')
@@ -70,7 +55,6 @@ async def command(
         raise UsageError(
             '"cost_usd" needs prices. Pass --rates FILE, or set rates in a deployment.'
         )
-    given = {name: value for name, _, value in (pair.partition("=") for pair in inputs)}
     run = await following.start(
         cli,
         settings,
@@ -78,7 +62,7 @@ async def command(
         _standard_input(agent.limits) if task == "-" else task,
         case=case,
         principal=by,
-        inputs={k: _input(v, agent.rulebook.inputs.get(k, ())) for k, v in given.items()} or None,
+        inputs=inputs_of(inputs, agent.rulebook),
         attachments=attach,
         session=session,
         run_id=run_id,
@@ -94,7 +78,7 @@ async def build(settings: Settings, provider: Provider | None, case: str) -> Age
 def load(
     document: Document,
     deployment: Deployment,
-    workspace: Path | None = None,
+    workspace: str | None = None,
     model: Provider | None = None,
 ) -> Agent[Any]:
     """Load an agent as the command line does: with the kits' rulebooks, and no Python tool."""
@@ -103,8 +87,28 @@ def load(
     )
 
 
-def _input(text: str, allowed: Any) -> str | bool:
-    return text if text in allowed else {"true": True, "false": False}.get(text.lower(), text)
+def arguments_of(
+    document: Document, deployment: Deployment, workspace: str | None
+) -> dict[str, str]:
+    """Return what `build` needs to load the document again, from any folder."""
+    folder = deployment.workspace if workspace is None else Path(workspace).resolve()
+    return {"file": str(document.path), "workspace": str(folder)}
+
+
+def vendors_model(document: Document, deployment: Deployment) -> str | None:
+    """Return the model to store with the run, so that any shell finds it at the same address."""
+    named = document.at("model").data
+    return named if isinstance(named, str) and not deployment.file.models else None
+
+
+def inputs_of(pairs: Sequence[str], rulebook: Rulebook) -> dict[str, str | bool] | None:
+    inputs: dict[str, str | bool] = {}
+    for name, equals, text in (pair.partition("=") for pair in pairs):
+        if not equals or name in inputs:
+            raise UsageError(f'--input needs one value for "{name}", as in --input {name}=VALUE.')
+        listed = text in rulebook.inputs.get(name, ())
+        inputs[name] = text if listed else {"true": True, "false": False}.get(text.lower(), text)
+    return inputs or None
 
 
 def _standard_input(limits: Limits) -> str:

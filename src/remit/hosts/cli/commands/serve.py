@@ -1,10 +1,8 @@
 """`remit serve`: the agent that a document describes, for another program to use."""
 
-from pathlib import Path
 from typing import Any
 
 import click
-from msgspec.structs import replace
 
 from remit import Agent, UsageError
 from remit.core import values
@@ -23,20 +21,7 @@ from remit.testing import ScriptedProvider
 @subcommand
 @click.argument("protocol", type=click.Choice(["mcp", "acp"]))
 @click.argument("file", metavar="AGENT")
-@click.option(
-    "--workspace",
-    metavar="DIR",
-    help="Where its file and shell tools work. By default the deployment's, or this folder.",
-)
-@click.option("--case", metavar="ID", help="The piece of work being governed, such as an order.")
-@click.option(
-    "--input",
-    "inputs",
-    metavar="NAME=VALUE",
-    multiple=True,
-    help="An input of the rulebook. Repeatable.",
-)
-@options.by("Who the agent works for")
+@options.commission
 @click.option("--approver", metavar="NAME", help="acp: who answers at the client, if not --by.")
 @click.option("--trust-task", is_flag=True, help="acp: a prompt's text is the user's own words.")
 @options.settings
@@ -63,23 +48,21 @@ async def command(
     if protocol == "mcp" and (approver or trust_task or flags["model"]):
         raise UsageError("--approver, --trust-task and --model are for acp, not for mcp.")
     deployment, document = load_deployment(cli.deployment), Document.read(file)
-    folder = deployment.workspace if workspace is None else Path(workspace).resolve()
-    named = document.at("model").data
-    if protocol == "acp" and isinstance(named, str) and not deployment.file.models:
-        flags["model"] = flags["model"] or named
-    arguments = {"file": str(document.path), "workspace": str(folder)}
+    arguments = run.arguments_of(document, deployment, workspace)
+    if protocol == "acp":
+        flags["model"] = flags["model"] or run.vendors_model(document, deployment)
     builder = "run" if protocol == "acp" else "serve"
     settings, provider = Settings(builder, arguments, deployment=cli.deployment).changed(**flags)
     agent = await settings.agent(provider, case or "")
     rulebook = agent.definition.rulebook
     if case is None and any(rule.once is True for rule in rulebook.rules.values()):
         raise UsageError('"once" means once per case, so name one with --case, such as an order.')
-    given = {name: value for name, _, value in (pair.partition("=") for pair in inputs)}
+    given = run.inputs_of(inputs, rulebook)
     terms = Terms(
         case=case,
         principal=by,
         context=deployment.file.context,
-        inputs={k: run._input(v, rulebook.inputs.get(k, ())) for k, v in given.items()} or None,
+        inputs=given,
         limits=settings.limits_of(agent),
         metadata=settings.metadata,
     )
@@ -100,8 +83,5 @@ async def command(
 
 
 async def build(settings: Settings, provider: Provider | None, case: str) -> Agent[Any]:
-    """An MCP client brings the model, so the document's needs no key and no prices."""
-    agent = await run.build(settings, ScriptedProvider([]), case)
-    limits = replace(agent.definition.limits, cost_usd=None)
-    agent.definition = replace(agent.definition, providers=(), children={}, limits=limits)
-    return agent
+    """An MCP client brings the model, so the document's is not built and its key is not read."""
+    return await run.build(settings, ScriptedProvider([]), case)
