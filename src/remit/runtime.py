@@ -280,7 +280,8 @@ class Runtime:
             if (
                 self._unnamed
                 and run.status is Status.COMPLETED
-                and run.case_id == implicit_case(run.run_id, None)
+                and run.case_id == implicit_case(run.run_id)
+                and run.session is None
             ):
                 self._unnamed.discard(run.case_id)
             return run

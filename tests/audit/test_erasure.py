@@ -40,6 +40,19 @@ async def test_a_forgotten_case_verifies_and_says_nothing(journal):
         await Runtime(journal=journal).show(run.run_id)
 
 
+async def test_a_conversation_without_a_case_loses_its_name_and_can_start_again(journal):
+    shop, runtime = Shop(), Runtime(journal=journal)
+    first, second = [await runtime.run(shop.free_agent(), "Pay.", session="SECRET") for _ in "12"]
+    assert first.case_id == second.case_id
+    await audit.forget(journal, first.case_id, by="legal")
+    assert "SECRET" not in repr([await journal.cases("", 9), await collect(audit.export(journal))])
+
+    shop.paid.clear()
+    await runtime.run(shop.free_agent(), "Pay.", session="SECRET")
+    assert shop.paid == [500]
+    assert await audit.verify(journal)
+
+
 async def test_once_keys_still_hold_and_are_still_verified(journal, place):
     shop, runtime = Shop(), Runtime(journal=journal)
     agent = shop.agent(needs=None, once="refund:{cents}")

@@ -92,13 +92,14 @@ def scene_of(
 ) -> Scene:
     """Return a case as one of its runs sees it."""
     root = run.lineage[-1]
+    opener = next(iter(case.runs)) if root.started.session else root.run_id
     return Scene(
         rulebook=rulebook,
         facts=case.facts,
         revisions=revisions,
         principal=run.started.commission.principal,
         now=now,
-        named_case=case.case_id != implicit_case(root.run_id, root.started.session),
+        named_case=case.case_id != implicit_case(opener),
         origin_of=lambda argument: origin_of(argument, case, run, rulebook),
         **more,
     )

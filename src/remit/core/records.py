@@ -40,9 +40,12 @@ class Status(StrEnum):
         return self in (Status.NEEDS_APPROVAL, Status.NEEDS_EVIDENCE, Status.IN_DOUBT)
 
 
-def implicit_case(run_id: str, session: str | None) -> str:
-    """Return the id of the case that a run has if the host names none."""
-    return f"session:{session}" if session else f"run:{run_id}"
+def implicit_case(run_id: str) -> str:
+    """Return the id of the case that a run opens if the host names none.
+
+    A conversation stays on its first run's, so that its name is in no id and can be forgotten.
+    """
+    return f"run:{run_id}"
 
 
 class Commission(Struct, frozen=True, omit_defaults=True):

@@ -69,7 +69,7 @@ async def start(ex: Execution, job: Job) -> bool:
             raise UsageError(
                 f'The conversation "{job.session}" is on case "{spoken}", not "{job.case}".'
             )
-        case_id = holder or job.case or spoken or r.implicit_case(ex.run_id, job.session)
+        case_id = holder or job.case or spoken or r.implicit_case(ex.run_id)
         ex.ledger = ex.services.ledger(case_id, keep=bool(job.case or job.session))
         if holder or job.case or job.session:
             await ex.ledger.refresh()
@@ -127,7 +127,7 @@ def _check_same(run: RunState, job: Job, agent: str) -> None:
     if not job.redeliverable:
         raise UsageError(f'The ids port gave "{run.run_id}", which this journal has already.')
     started, case_id = run.started, run.started.commission.case_id
-    implicit = job.case is None and (job.session or case_id == r.implicit_case(run.run_id, None))
+    implicit = job.case is None and (job.session or case_id == r.implicit_case(run.run_id))
     same = {
         "agent": started.agent == agent,
         "task": started.task == job.task,
