@@ -65,7 +65,7 @@ def served(journal, *flags, **variables):
             process.terminate()
             out, err = process.communicate()
     assert (process.returncode, out) == (0, ""), err
-    assert "Traceback" not in err, err
+    assert not re.search("Traceback|Warning", err), err
     assert "token" not in err.replace(str(journal), "")
 
 

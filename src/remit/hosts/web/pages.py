@@ -24,7 +24,6 @@ from remit.hosts.web.waits import Card, Kind, Wait
 
 T = TypeVar("T")
 
-BY = "remit.by"
 PAGE_ROWS = 100
 PAGE_RUNS = 25
 SPEND_DAYS = 30
@@ -54,7 +53,7 @@ class Pages:
     async def render(
         self, request: web.Request, template: str, status: int = 200, **values: Any
     ) -> web.Response:
-        by = request[BY]
+        by = self._access.admit(request)
         values |= {"by": by, "seal": self._access.seal(by), "now": _now()}
         page = self._templates.get_template(f"{template}.html")
         body = await asyncio.to_thread(lambda: page.render(values).encode(errors="replace"))
@@ -112,7 +111,7 @@ class Pages:
 
     async def _decide(self, request: web.Request) -> web.Response:
         kind, form = request.match_info["kind"], await _form(request)
-        self._access.check_seal(form.get("seal", ""), request[BY])
+        self._access.check_seal(form.get("seal", ""), by := self._access.admit(request))
         verdict, reason = form.get("verdict", ""), form.get("reason", "").replace("\r\n", "\n")
         if verdict not in _VERDICTS[kind] or len(reason) > MAX_REASON_CHARS:
             raise web.HTTPBadRequest(
@@ -121,7 +120,7 @@ class Pages:
         try:
             async with self._deciding:
                 card = await self._card(request)
-                await self._record(card, verdict, request[BY], reason.strip())
+                await self._record(card, verdict, by, reason.strip())
         except UsageError as error:
             problem, card = f"Nothing was recorded. {error}", await self._card(request)
             return await self.render(request, "wait", 409, card=card, problem=problem, draft=reason)

@@ -13,7 +13,7 @@ from aiohttp.typedefs import Handler
 from remit import JournalError, Runtime, UsageError
 from remit.hosts.cli.invocation import Invocation
 from remit.hosts.web.access import Access
-from remit.hosts.web.pages import BY, Pages
+from remit.hosts.web.pages import Pages
 
 MAX_BODY_BYTES = 128 * 1024
 MAX_ADDRESS_BYTES = 8 * 1024
@@ -46,7 +46,7 @@ async def serve(
 
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
-        request[BY] = access.admit(request)
+        access.admit(request)
         if any(len(value) > MAX_VALUE_CHARS for value in request.query.values()):
             raise web.HTTPBadRequest(text=f"A value has at most {MAX_VALUE_CHARS} characters.")
         try:
