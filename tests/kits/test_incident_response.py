@@ -1,4 +1,5 @@
 from remit import Agent, Runtime, kits, tool
+from remit.checking import explain
 from remit.testing import ScriptedProvider, call
 
 
@@ -13,7 +14,7 @@ def responder(script):
     @tool(name="logs.search", effect="read")
     def logs(text: str) -> dict:
         """Search the logs."""
-        return {"cause": "a slow query" if text == "timeout" else None}
+        return {"cause": {"timeout": "a slow query", "blank": ""}.get(text)}
 
     @tool(name="release.inspect", effect="read")
     def release() -> dict:
@@ -68,3 +69,10 @@ async def test_without_a_rollback_it_resolves_by_itself_once_the_cause_is_found(
         await runtime.approve(run.pending[0].id, by="commander")
         run = await runtime.resume(agent, run.run_id)
     assert (run.outcome, run.output) == ("resolved", "It was a timeout.")
+
+
+async def test_a_search_that_finds_nothing_contradicts_none_that_finds_the_cause():
+    searches = [call("logs.search", text=text) for text in ("blank", "timeout", "blank", "null")]
+    async with Runtime("memory:") as runtime:
+        await runtime.run(responder([*searches, *["Found."] * 3]), "It is slow.", case="inc-3")
+        assert (await explain(runtime.journal, "inc-3")).obligations["investigate_cause"] == ()

@@ -21,8 +21,10 @@ from remit.rules import (
 )
 
 _ROLLED_BACK = performed("release.rollback")
-# With no text as its cause, a search proves nothing, and so cannot undo one that found it.
-_INVESTIGATES = Rule(effect="read", proves={"cause_identified": result("cause").gt("")})
+# No value is false to both comparisons. So a search that finds nothing, even as "", makes no
+# record, and cannot contradict one that finds the cause.
+_FOUND = result("cause").gt("") | result("cause").eq(True)
+_INVESTIGATES = Rule(effect="read", proves={"cause_identified": _FOUND})
 
 RULEBOOK = Rulebook(
     {
