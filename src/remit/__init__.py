@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from remit.agent import Agent, Child
     from remit.blocking import BlockingRuntime
     from remit.core.errors import JournalError, Refused, RemitError, Unfinished, UsageError
+    from remit.core.escapes import visible
     from remit.core.facts import Evidence
     from remit.core.limits import Limits
     from remit.core.messages import Attachment
@@ -29,6 +30,7 @@ else:
         "agent": "Agent Child",
         "blocking": "BlockingRuntime",
         "core.errors": "JournalError Refused RemitError Unfinished UsageError",
+        "core.escapes": "visible",
         "core.facts": "Evidence",
         "core.limits": "Limits",
         "core.messages": "Attachment",
@@ -90,4 +92,5 @@ __all__ = [
     "Usage",
     "UsageError",
     "tool",
+    "visible",
 ]

@@ -19,7 +19,7 @@ from remit.core.usage import Spend
 FORGOTTEN = "forgotten"
 
 
-class RequestState(Struct, eq=False):
+class RequestState(Struct, eq=False, gc=False):
     """A proposal on its way through admission to an answer."""
 
     run_id: str
@@ -145,8 +145,9 @@ class RunState:
             return  # A late outcome corrects the facts, but what the proposer was told stands.
         request.answer = Result(request.proposal, text, error, request.number)
         self.refusal = text if error else self.refusal if self.idle else ""
-        if all(one.answer for one in self.turn):
-            self.history += [one.answer for one in self.turn if one.answer]
+        answers = [one.answer for one in self.turn if one.answer]
+        if len(answers) == len(self.turn):
+            self.history += answers
             self.turn = []
 
 
@@ -187,6 +188,10 @@ class CaseState:
 
     def apply(self, record: r.Record, run_id: str, at: datetime) -> None:
         match record:
+            case r.Called() | r.Returned() | r.Reported():
+                _charge(self.runs[run_id], record, at)
+            case r.Outcome():
+                self._settle(self.effects[record.effect_id], record)
             case r.Started():
                 if not self.runs:
                     self.facts.inputs = record.inputs
@@ -204,8 +209,6 @@ class CaseState:
                 self.facts.add([evidence])
             case r.ApprovalDecided():
                 self.approvals[record.id].decided = record
-            case r.Outcome():
-                self._settle(self.effects[record.effect_id], record)
             case r.Forgotten():
                 self.__init__(self.case_id)  # type: ignore[misc]
                 self.facts.outcome = FORGOTTEN
@@ -216,8 +219,6 @@ class CaseState:
 
     def _apply_to(self, run: RunState, record: "_RunRecord", at: datetime) -> None:
         match record:
-            case r.Called() | r.Returned() | r.Reported():
-                _charge(run, record, at)
             case r.Proposed(turn, label):
                 run.labels.append(label)
                 run.idle += 1
@@ -228,7 +229,7 @@ class CaseState:
                 ]
                 run.conversation += run.turn
                 run.requests += run.turn
-                run.proposal_ids.update(proposal.id for proposal in turn.proposals)
+                run.proposal_ids.update([proposal.id for proposal in turn.proposals])
             case r.Intent():
                 request = self.effects[record.effect_id] = run.conversation[record.request - 1]
                 request.intent, request.sender = record, run.owner
@@ -320,9 +321,6 @@ _RunRecord = (
     | r.Told
     | r.Proposed
     | r.Compacted
-    | r.Called
-    | r.Returned
-    | r.Reported
     | r.Refusal
     | r.ApprovalAsked
     | r.Intent
@@ -331,6 +329,7 @@ _RunRecord = (
 
 
 def _charge(run: RunState, record: r.Called | r.Returned | r.Reported, at: datetime) -> None:
+    run.updated_at = at
     if isinstance(record, r.Called):
         run.spends.append(Spend(record.step, at, record.model))
         run.calls[record.call] = (record, run.spends[-1])

@@ -23,14 +23,14 @@ class Attachment(Struct, frozen=True):
         return f"Attachment({self.media_type!r}, <{len(self.data)} bytes>, {self.name!r})"
 
 
-class Prompt(Struct, frozen=True):
+class Prompt(Struct, frozen=True, gc=False):
     """Text for the proposer: the task, or a notice from the runtime."""
 
     text: str
     attachments: tuple[Attachment, ...] = ()
 
 
-class Proposal(Struct, frozen=True, omit_defaults=True):
+class Proposal(Struct, frozen=True, omit_defaults=True, gc=False):
     """A suggestion to perform one action. Nothing in it is trusted."""
 
     action: str
@@ -55,7 +55,7 @@ class Opaque(Struct, frozen=True):
     data: Raw
 
 
-class Turn(Struct, frozen=True, omit_defaults=True):
+class Turn(Struct, frozen=True, omit_defaults=True, gc=False):
     """What a proposer said in one step. With no proposals, it proposes to finish."""
 
     text: str = ""
@@ -63,7 +63,7 @@ class Turn(Struct, frozen=True, omit_defaults=True):
     opaque: Opaque | None = None
 
 
-class Result(Struct, frozen=True):
+class Result(Struct, frozen=True, gc=False):
     """The answer to one proposal."""
 
     proposal: Proposal

@@ -57,7 +57,7 @@ class Commission(Struct, frozen=True, omit_defaults=True):
     """What the host has verified, for its authority to read. It is stored in the journal."""
 
 
-class _Record(Struct, frozen=True, omit_defaults=True):
+class _Record(Struct, frozen=True, omit_defaults=True, gc=False):
     pass
 
 

@@ -93,6 +93,8 @@ class RunSummary(Struct, frozen=True, kw_only=True):
 class Index:
     """What some records of one case change in the journal's keys and run rows."""
 
+    __slots__ = ("claims", "releases", "summary")
+
     def __init__(self) -> None:
         self.claims: list[str] = []
         self.releases: list[str] = []
@@ -101,13 +103,13 @@ class Index:
     def add(self, case: CaseState, record: r.Record, run_id: str, at: datetime) -> None:
         """Take in a record that `case` has yet to apply."""
         match record:
-            case r.Intent(once=str(once)) | r.Outcome(once=str(once)):
-                self.claims.append(key("once", once))
-            case r.Outcome(effect_id, "refused"):
-                if (intent := case.effects[effect_id].intent) and intent.once:
-                    self.releases.append(key("once", intent.once))
-            case r.Outcome(effect_id, "unknown"):
-                self.claims.append(key("effect", effect_id))
+            case r.Called():
+                pass
+            case r.Intent() | r.Outcome():
+                if record.once:
+                    self.claims.append(key("once", record.once))
+                elif type(record) is r.Outcome and record.status != "performed":
+                    self._unperformed(case, record)
             case r.ApprovalAsked():
                 self.claims.append(key("approval", record.id))
             case r.Started():
@@ -123,6 +125,12 @@ class Index:
                     self.claims.append(key("effect", case.writing.intent.effect_id))
             case _:
                 pass
+
+    def _unperformed(self, case: CaseState, outcome: r.Outcome) -> None:
+        if outcome.status == "unknown":
+            self.claims.append(key("effect", outcome.effect_id))
+        elif (intent := case.effects[outcome.effect_id].intent) and intent.once:
+            self.releases.append(key("once", intent.once))
 
 
 def key(kind: str, name: str) -> str:

@@ -26,7 +26,7 @@ class Tokens(Struct, frozen=True, omit_defaults=True):
 NO_TOKENS = Tokens(0, 0, 0)
 
 
-class Spend(Struct):
+class Spend(Struct, gc=False):
     """One model call, or what a proposer or tool reported for itself."""
 
     step: int

@@ -106,7 +106,7 @@ async def performed(
     try:
         if len(stored := values.encode(result)) > limits.result_bytes:
             raise ValueError(f"it has {len(stored)} bytes, and the limit is {limits.result_bytes}")
-        if stored.count(b"[") + stored.count(b"{") > values.MAX_DEPTH and stored[0] != ord('"'):
+        if stored[0] in b"[{" and stored.count(b"[") + stored.count(b"{") > values.MAX_DEPTH:
             values.check_depth(msgspec.json.decode(stored))
     except Exception as error:
         lost = f"its result could not be kept: {describe(error)}"
@@ -118,7 +118,8 @@ async def performed(
 
     outcome = Outcome(effect_id, "performed", Raw(stored))
     if len(stored) > limits.preview_chars and action is not READ_ON:
-        long = len(history.text_of(outcome.result)) > limits.preview_chars
+        text = result if type(result) is str else history.text_of(outcome.result)
+        long = len(text) > limits.preview_chars
         outcome = replace(outcome, shown=limits.preview_chars if long else None)
     if writes:
         ex.unsaved = outcome

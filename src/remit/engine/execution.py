@@ -19,9 +19,10 @@ from remit.core.fold import CaseState, RunState
 from remit.core.limits import LimitReached, Limits
 from remit.core.results import Run
 from remit.core.rulebook import NO_RULES
+from remit.core.watching import Watch
 from remit.engine.definition import Definition
 from remit.engine.emitter import Emitter, Outlet, Queue
-from remit.engine.interrupts import Interrupts
+from remit.engine.interrupts import Halted, Interrupts
 from remit.engine.ledger import Decision, Ledger
 from remit.engine.reading import READ_ON
 from remit.engine.services import Services
@@ -94,6 +95,7 @@ class Execution:
         self.overspent: str | None = None
         """Why its caps can no longer be kept, if they cannot."""
         self.guards = (*services.guards, *agent.guards, *guards_of([outlet.sink]))
+        self.watch: Watch | None = None
         self.running: set[str] = set()
         """The effects that are being performed."""
         self.unclaimed: r.Stopped | None = None
@@ -106,6 +108,11 @@ class Execution:
         """Whether it has left the loop, and will start nothing more."""
         self.unsaved: r.Outcome | None = None
         """How this call's write has ended so far, until the journal has that."""
+
+    def let_go(self) -> None:
+        """Break the cycles that would keep an ended run's state until the collector came by."""
+        self.model_at = _no_model
+        self.children = {}
 
     def adopt_limits(self) -> None:
         """Settle on this call's limits, now that its run is known, and start timing it."""
@@ -270,3 +277,7 @@ class Execution:
     def scene(self, revisions: Mapping[str, str], **more: Any) -> Scene:
         now = self.services.clock.now()
         return scene_of(self.case, self.run, self.agent.rulebook, revisions, now, **more)
+
+
+def _no_model(step: int) -> Model:
+    raise Halted("The run has ended, so nothing more can be charged to it.")

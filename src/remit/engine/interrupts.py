@@ -8,6 +8,7 @@ started always gets its outcome recorded.
 import asyncio
 import time
 from collections.abc import Callable
+from math import inf
 from types import TracebackType
 
 from remit.core.errors import RemitError
@@ -36,6 +37,9 @@ class Interrupts:
         self.loop = asyncio.get_running_loop()
         self._cancel, self._parent = cancel, parent
         self._undo: list[Callable[[], object]] = []
+        self._alarm: asyncio.TimerHandle | None = None
+        self.alarm_at = inf
+        """One timer serves the deadline and every scope, so most steps set and cancel none."""
 
     def __enter__(self) -> None:
         if self._cancel is not None:
@@ -44,6 +48,8 @@ class Interrupts:
             self._undo.append(self._parent.token.watch(self.poll))
 
     def __exit__(self, *_: object) -> None:
+        if self._alarm is not None:
+            self._alarm.cancel()
         while self._undo:
             self._undo.pop()()
 
@@ -54,7 +60,23 @@ class Interrupts:
             self._late = Stopped(
                 Status.LIMIT_REACHED, str(late), limit=late.limit, limit_needed=late.needed
             )
-            self._undo.append(self.loop.call_later(seconds, self.halt, self._late).cancel)
+            self.wake_by(self.deadline)
+
+    def wake_by(self, moment: float) -> None:
+        if moment < self.alarm_at:
+            if self._alarm is not None:
+                self._alarm.cancel()
+            self.alarm_at = moment
+            self._alarm = self.loop.call_later(moment - time.monotonic(), self._ring)
+
+    def _ring(self) -> None:
+        self._alarm, self.alarm_at, now = None, inf, time.monotonic()
+        if not self.poll() and self.deadline is not None:
+            self.wake_by(self.deadline)
+        for scope in self.scopes:
+            if scope.seconds is not None and not scope.fired:
+                due = scope.seconds + (now if scope.since is None else scope.since)
+                scope.interrupt() if due <= now and scope.since else self.wake_by(due)
 
     def halt(self, ending: Stopped = CANCELLED) -> None:
         if self.ending is None:
@@ -91,43 +113,33 @@ class Interrupts:
 
 
 class Scope:
-    __slots__ = ("_cancelling", "_owner", "_seconds", "_task", "_timer", "fired", "since")
+    __slots__ = ("_cancelling", "_owner", "_task", "fired", "seconds", "since")
 
     def __init__(self, owner: Interrupts, seconds: float | None) -> None:
-        self._owner, self._seconds, self.fired = owner, seconds, False
-        self._timer: asyncio.TimerHandle | None = None
-        self.since: float | None = time.monotonic()
-        """The timeout counts from here. Move it to show progress, or clear it to pause."""
+        self._owner, self.seconds, self.fired = owner, seconds, False
 
     def __enter__(self) -> "Scope":
-        self._owner.check()
-        task = asyncio.current_task()
+        owner, task = self._owner, asyncio.current_task()
+        owner.check()
         assert task is not None
         self._task, self._cancelling = task, task.cancelling()
-        self._owner.scopes.add(self)
-        if self._seconds is not None:
-            self._timer = self._owner.loop.call_later(self._seconds, self._expire, self._seconds)
+        self.since: float | None = (now := time.monotonic())
+        """The timeout counts from here. Move it to show progress, or clear it to pause."""
+        owner.scopes.add(self)
+        if self.seconds is not None and now + self.seconds < owner.alarm_at:
+            owner.wake_by(now + self.seconds)
         return self
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
         self._owner.scopes.discard(self)
-        if self._timer:
-            self._timer.cancel()
         ours = self.fired and self._task.uncancel() <= self._cancelling
         if ours and isinstance(error, asyncio.CancelledError):
             self._owner.check()
-            raise TimeoutError(f"no answer within {self._seconds:g} s") from None
+            raise TimeoutError(f"no answer within {self.seconds:g} s") from None
 
     def interrupt(self) -> None:
         if not self.fired:
             self.fired = True
             self._task.cancel()
-
-    def _expire(self, seconds: float) -> None:
-        left = seconds if self.since is None else self.since + seconds - time.monotonic()
-        if left > 0:
-            self._timer = self._owner.loop.call_later(left, self._expire, seconds)
-        else:
-            self.interrupt()

@@ -4,7 +4,6 @@ import asyncio
 import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from datetime import datetime
 from typing import TypeVar
 
 from remit.core import chain
@@ -18,6 +17,7 @@ from remit.ports.journal import Batch, Conflict, Journal, KeyTaken
 
 T = TypeVar("T")
 Decision = tuple[Sequence[r.Record], T]
+_HANDOVERS = (r.Resumed, r.Stopped)
 
 
 class Ledger:
@@ -31,7 +31,7 @@ class Ledger:
         self._journal, self._clock = journal, clock
         self._seq, self._head = 0, chain.GENESIS
         self._lock = asyncio.Lock()
-        self._notes: dict[str, list[tuple[r.Record, datetime]]] = {}
+        self._notes: dict[str, list[tuple[r.Record, int]]] = {}
         self._waiters: list[asyncio.Future[None]] = []
 
     def note(self, run_id: str, record: r.Record) -> None:
@@ -41,7 +41,7 @@ class Ledger:
         """
         at = self._clock.now()
         self.case.apply(record, run_id, at)
-        self._notes.setdefault(run_id, []).append((record, at))
+        self._notes.setdefault(run_id, []).append((record, chain.to_micros(at)))
         self._wake()
 
     async def commit(
@@ -94,15 +94,15 @@ class Ledger:
         now = self._clock.now()
         notes = self._notes.get(run_id, [])
         noted, case_id, seq, head = len(notes), self.case.case_id, self._seq, self._head
-        entries, index = [], Index()
-        for record, at in notes + [(one, now) for one in records]:
-            seq, salt = seq + 1, os.urandom(chain.SALT_BYTES)
-            entries.append(
-                chain.seal(record, case_id, seq, chain.to_micros(at), run_id, head, salt)
-            )
-            head = entries[-1].hash
+        entries, index, dated = [], Index(), notes.copy()
         for record in records:
             index.add(self.case, record, run_id, now)
+            dated.append((record, chain.to_micros(now)))
+        salts = os.urandom(chain.SALT_BYTES * len(dated))
+        for record, at in dated:
+            seq, salt, salts = seq + 1, salts[: chain.SALT_BYTES], salts[chain.SALT_BYTES :]
+            entries.append(entry := chain.seal(record, case_id, seq, at, run_id, head, salt))
+            head = entry.hash
 
         batch = Batch(entries, sync, index.claims, index.releases, index.summary)
         written = asyncio.ensure_future(self._journal.append(batch))
@@ -122,7 +122,7 @@ class Ledger:
                 self._seq, self._head = seq, head
             for record in records:
                 self.case.apply(record, run_id, now)
-                if isinstance(record, r.Resumed | r.Stopped):
+                if type(record) in _HANDOVERS:
                     self.abandon(run_id)  # What its last owner noted meanwhile comes too late.
             self._wake()
         finally:
@@ -149,7 +149,7 @@ class Ledger:
                 del self._notes[run_id]
                 continue
             for record, at in notes:
-                case.apply(record, run_id, at)
+                case.apply(record, run_id, chain.from_micros(at))
         self.case = case
         return True
 

@@ -19,7 +19,7 @@ _ANYTHING = (Admit, Refuse, AwaitApproval)
 
 async def answer_next(ex: Execution) -> Stopped | None:
     """Deal with the first open request, and any reads beside it. Returns an ending if it waits."""
-    first, *later = (request.number for request in ex.run.open)
+    first, *later = [request.number for request in ex.run.open]
     valid = validate(ex, first)
     if intent := ex.run.conversation[first - 1].intent:  # An earlier call started it.
         if intent.effect == "write":

@@ -62,6 +62,7 @@ async def execute(ex: Execution, job: Job | None) -> Run[Any]:
             await children.outwait(ex)
             await disconnect(ex)
             await journal.release(ex.owner)
+            ex.let_go()
         span.set(run=result)
     ex.emit(events.ChildFinished if ex.parent else events.RunFinished, result)
     return result
@@ -93,7 +94,7 @@ async def _see_through(ex: Execution, meter: Meter, new: bool, redelivered: bool
 
 
 async def _drive(ex: Execution, meter: Meter) -> Stopped:
-    ex.stopping = False
+    ex.stopping, ex.watch = False, None
     try:
         if ex.agent.toolsets:
             await connect(ex)

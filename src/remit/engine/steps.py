@@ -16,6 +16,7 @@ from remit.core.predicates import Predicate
 from remit.core.records import Proposed, Told
 from remit.core.results import Request, request_of
 from remit.core.values import encode
+from remit.core.watching import Watch, leaves_of
 from remit.engine.execution import Execution
 from remit.engine.meter import Meter
 from remit.engine.models import charged_to
@@ -120,10 +121,16 @@ async def take_step(ex: Execution, meter: Meter) -> None:
 
 def _tell_changes(ex: Execution, revisions: Mapping[str, str]) -> None:
     """Append what has changed to the history. Editing the tool list would spoil prompt caches."""
-    if not (rules := ex.agent.rulebook.rules):
+    if not ex.agent.rulebook.rules:
         return
+    ex.watch = ex.watch or Watch(leaves_of(ex.agent.rulebook))
     scene, told, changes = ex.scene(revisions), ex.run.told, {}
-    for action in filter(None, map(ex.agent.actions.get, rules)):
+    era = (
+        ex.case,
+        ex.case.facts.outcome,
+        ex.run.compactions,
+    )  # Each can change what it has been told.
+    for action in filter(None, map(ex.agent.actions.get, ex.watch.stirred(scene, era))):
         now = frontier.standing(action, scene, ex.case.case_id, reasons=False)
         if frontier.summary(now) != told.get(action.name, "admissible"):
             changes[action.name] = frontier.standing(action, scene, ex.case.case_id)

@@ -4,6 +4,8 @@ import time
 from contextlib import aclosing
 from typing import Any
 
+import msgspec
+
 from remit.core import events, values
 from remit.core.limits import LimitReached
 from remit.core.messages import Proposal, Turn
@@ -71,7 +73,7 @@ class Gathering:
 
     def turn(self) -> Turn:
         calls = self._calls.values()
-        proposals = tuple(Proposal(name, "".join(pieces), id) for (name, id), pieces in calls)
+        proposals = tuple([Proposal(name, "".join(pieces), id) for (name, id), pieces in calls])
         turn = Turn("".join(self._texts), proposals, self.finish.opaque if self.finish else None)
         try:
             values.encode(turn)
@@ -81,11 +83,11 @@ class Gathering:
 
 
 def tool_calls(turn: Turn) -> tuple[events.ToolCall, ...]:
-    return tuple(events.ToolCall(one.action, _parsed(one.arguments)) for one in turn.proposals)
+    return tuple([events.ToolCall(one.action, _parsed(one.arguments)) for one in turn.proposals])
 
 
 def _parsed(arguments: str) -> Any:
     try:
-        return values.parse(arguments) if arguments.strip() else {}
-    except ValueError:
+        return msgspec.json.decode(arguments) if arguments.strip() else {}
+    except (ValueError, RecursionError):
         return arguments

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from remit.documents import Deployment
     from remit.ports import Tracer
 
+__all__ = ["exporting"]
+
 SHUTDOWN_SECONDS = 2
 _CAPTURING = ("true", "span_only", "span_and_event")
 

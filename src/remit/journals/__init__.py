@@ -6,6 +6,8 @@ import re
 from remit.core.errors import UsageError
 from remit.ports import Journal
 
+__all__ = ["open_journal"]
+
 MEMORY = "memory:"
 _MISTYPED = re.compile(r"://|^\s*postgres(ql)?:|\b(host|dbname|password) *=|^\s*(:memory:)?$", re.I)
 

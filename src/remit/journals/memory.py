@@ -23,14 +23,14 @@ class MemoryJournal:
 
     def append(self, batch: Batch) -> Awaitable[None]:
         # A finished future, because a coroutine would cost each commit a task.
-        done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        first = batch.entries[0]
-        if len(self._cases.get(first.case_id, ())) != first.seq - 1:
+        done: asyncio.Future[None] = asyncio.Future()
+        case_id = (first := batch.entries[0]).case_id
+        if len(self._cases.get(case_id, ())) != first.seq - 1:
             done.set_exception(Conflict())
-        elif any(self._keys.get(key, first.case_id) != first.case_id for key in batch.claims):
+        elif batch.claims and any(self._keys.get(key, case_id) != case_id for key in batch.claims):
             done.set_exception(KeyTaken())
         else:
-            self._write(first.case_id, batch)
+            self._write(case_id, batch)
             done.set_result(None)
         return done
 

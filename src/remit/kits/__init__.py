@@ -8,6 +8,8 @@ from remit.core.errors import UsageError, suggest
 if TYPE_CHECKING:
     from remit import Rulebook
 
+__all__ = ["RULEBOOKS", "rulebook"]
+
 RULEBOOKS = ("software-change", "incident-response")
 
 

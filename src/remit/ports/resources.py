@@ -40,7 +40,8 @@ class Resources:
 
         A thread cannot be stopped, so it is awaited even when cancelled, and what it did stands.
         """
-        if inspect.iscoroutinefunction(function):
+        code = getattr(function, "__code__", None)  # The usual case, at a tenth of the cost.
+        if (code and code.co_flags & inspect.CO_COROUTINE) or inspect.iscoroutinefunction(function):
             return await function(*args, **kwargs)
         if self._threads is None:
             from concurrent.futures import ThreadPoolExecutor

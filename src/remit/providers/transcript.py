@@ -26,6 +26,7 @@ PDF = "application/pdf"
 _BINDING_MODEL = r"claude-[a-z]+-(5[-.]\d\b|[6-9])"
 
 _decode_object = msgspec.json.Decoder(Json).decode
+_PORTABLE = re.compile(r"[A-Za-z0-9_-]{1,40}")
 
 
 class Transcript(ABC):
@@ -158,7 +159,7 @@ def lay_out(
 
 def is_portable(label: str) -> bool:
     """Say whether every wire accepts this as a call's id."""
-    return re.fullmatch(r"[A-Za-z0-9_-]{1,40}", label) is not None
+    return _PORTABLE.fullmatch(label) is not None
 
 
 def call_id(proposal: Proposal) -> str:

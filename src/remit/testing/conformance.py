@@ -33,6 +33,8 @@ from remit.ports import (
 Check: TypeAlias = Callable[[Callable[[], Journal]], Awaitable[None]]
 JOURNAL_CHECKS: list[Check] = []
 
+__all__ = ["JOURNAL_CHECKS"]
+
 _ODD = "a\0b\1\1\2 '\"\\u0000 %s ? _ é 😀\u2028\r\n"
 _TIME = datetime(2030, 1, 1, 0, 0, 0, 1, tzinfo=UTC)
 
