@@ -110,7 +110,12 @@ async def test_it_settles_and_leaves_nothing(way, tmp_path):
             events = []
 
             def watch(stop, events=events, stop_at=stop_at):
-                return lambda event: (events.append(event), event.seq == stop_at and stop())
+                def sink(event):
+                    events.append(event)
+                    if event.seq == stop_at:
+                        stop()
+
+                return sink
 
             await way(Runtime(tmp_path / "journal.db"), agent, watch)
             kinds, run = [type(event) for event in events], events[-1].run
