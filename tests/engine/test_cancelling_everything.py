@@ -7,6 +7,7 @@ import sys
 import threading
 import uuid
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import anyio
@@ -93,6 +94,15 @@ async def by_leaving(runtime, agent, watch):
 WAYS = [by_token, by_task, by_timeout, by_anyio, by_leaving]
 
 
+def watch(events, stop_at, stop):
+    def sink(event):
+        events.append(event)
+        if event.seq == stop_at:
+            stop()
+
+    return sink
+
+
 def held():
     threads = {one for one in threading.enumerate() if one.name.startswith("remit")}
     return asyncio.all_tasks(), threads
@@ -109,15 +119,7 @@ async def test_it_settles_and_leaves_nothing(way, tmp_path):
         while "completed" not in endings:
             events = []
 
-            def watch(stop, events=events, stop_at=stop_at):
-                def sink(event):
-                    events.append(event)
-                    if event.seq == stop_at:
-                        stop()
-
-                return sink
-
-            await way(Runtime(tmp_path / "journal.db"), agent, watch)
+            await way(Runtime(tmp_path / "journal.db"), agent, partial(watch, events, stop_at))
             kinds, run = [type(event) for event in events], events[-1].run
             assert kinds.count(RunFinished) == 1
             assert kinds.count(ChildStarted) == kinds.count(ChildFinished) == len(run.children)
