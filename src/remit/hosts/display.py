@@ -2,10 +2,7 @@
 
 from datetime import timedelta
 
-from remit.core.escapes import visible
 from remit.core.usage import Totals
-
-__all__ = ["counted", "dollars", "duration", "figures", "visible"]
 
 
 def duration(span: timedelta) -> str:

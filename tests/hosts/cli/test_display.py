@@ -6,8 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from remit import visible
 from remit.hosts.cli.reply import shell_line
-from remit.hosts.display import dollars, duration, visible
+from remit.hosts.display import dollars, duration
 
 
 @pytest.mark.parametrize(

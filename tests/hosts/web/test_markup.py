@@ -4,7 +4,7 @@ import re
 from hypothesis import given
 from hypothesis import strategies as st
 
-from remit.hosts.display import visible
+from remit import visible
 from remit.hosts.web.markup import Excerpt
 from tests.hosts.web.journals import added
 

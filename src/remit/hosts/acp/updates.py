@@ -11,7 +11,7 @@ from acp import schema
 
 from remit import Approval, Report, Request, events
 from remit.core import values
-from remit.hosts.display import visible
+from remit.core.escapes import visible
 from remit.ports import Action
 
 Update: TypeAlias = (

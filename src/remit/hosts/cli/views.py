@@ -5,8 +5,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 
 from remit import Approval, Effect, Evidence, Report, Request, Status
+from remit.core.escapes import visible
 from remit.hosts.cli.channel import Line, Span
-from remit.hosts.display import counted, duration, figures, visible
+from remit.hosts.display import counted, duration, figures
 
 UNFINISHED = "unfinished"
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}

@@ -9,7 +9,7 @@ from typing import TypeVar
 import msgspec
 from markupsafe import Markup, escape
 
-from remit.hosts.display import visible
+from remit.core.escapes import visible
 
 T = TypeVar("T")
 
