@@ -366,3 +366,18 @@ async def test_a_long_run_does_not_die_of_context(tmp_path, window):
 async def test_a_task_that_cannot_fit_fails_with_the_providers_reason():
     run = await metered(Attempts([ProviderError("too long", kind="overflow", billed=False)]))
     assert (run.status, "too long" in run.reason) == ("failed", True)
+
+
+async def test_usage_that_comes_in_during_a_commit_reaches_the_journal(runtime, other):
+    @tool(effect="read")
+    async def consult(ctx: Context) -> str:
+        """Ask one model, and meanwhile report another's usage."""
+        asking = asyncio.create_task(ctx.model.using(says()).ask("Well?"))
+        await asyncio.sleep(0)
+        ctx.model.report(input_tokens=7)
+        return (await asking).text
+
+    agent = Agent("agent", model=ScriptedProvider([call("consult"), "Done."]), tools=[consult])
+    run = await runtime.run(agent, "Go.")
+    assert run.usage.at_least.input_tokens == 107
+    assert (await other.show(run.run_id)).usage == run.usage

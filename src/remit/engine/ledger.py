@@ -116,7 +116,7 @@ class Ledger:
             raise
         else:
             del notes[:noted]
-            if not notes:
+            if not self._notes.get(run_id):  # Its first note may have come during the write.
                 self._notes.pop(run_id, None)
             if self._seq >= 0:
                 self._seq, self._head = seq, head
