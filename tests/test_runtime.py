@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -187,3 +188,23 @@ async def test_a_run_keeps_its_output_on_the_way_to_another_process():
 def test_a_slip_in_building_an_agent_is_named(build, why):
     with pytest.raises(UsageError, match=why):
         build()
+
+
+async def test_nothing_is_held_for_a_completed_run_that_named_no_case():
+    class Deps:
+        pass
+
+    # A loop keeps a cancelled timer for as long as an earlier one is pending.
+    timer = asyncio.get_running_loop().call_later(100, int)
+    held = weakref.ref(deps := Deps())
+    gc.disable()
+    try:
+        async with Runtime() as runtime:
+            await runtime.run(HELLO, "Hi.", deps=deps)
+            del deps
+            await asyncio.sleep(0)
+            assert held() is None
+            assert (await runtime.journal.cases("", 1), await runtime.journal.runs()) == ([], [])
+    finally:
+        gc.enable()
+        timer.cancel()

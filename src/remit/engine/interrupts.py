@@ -8,6 +8,7 @@ started always gets its outcome recorded.
 import asyncio
 import time
 from collections.abc import Callable
+from contextvars import Context
 from math import inf
 from types import TracebackType
 
@@ -67,7 +68,9 @@ class Interrupts:
             if self._alarm is not None:
                 self._alarm.cancel()
             self.alarm_at = moment
-            self._alarm = self.loop.call_later(moment - time.monotonic(), self._ring)
+            # A cancelled timer keeps its context, and the current one leads to the whole run.
+            delay = moment - time.monotonic()
+            self._alarm = self.loop.call_later(delay, self._ring, context=Context())
 
     def _ring(self) -> None:
         self._alarm, self.alarm_at, now = None, inf, time.monotonic()
@@ -76,7 +79,10 @@ class Interrupts:
         for scope in self.scopes:
             if scope.seconds is not None and not scope.fired:
                 due = scope.seconds + (now if scope.since is None else scope.since)
-                scope.interrupt() if due <= now and scope.since else self.wake_by(due)
+                if due <= now and scope.since is not None:
+                    scope.interrupt()
+                else:
+                    self.wake_by(due)
 
     def halt(self, ending: Stopped = CANCELLED) -> None:
         if self.ending is None:
