@@ -1,6 +1,7 @@
 """Prices from a JSON file."""
 
 import os
+import re
 from collections.abc import Mapping
 from datetime import date
 from decimal import Decimal
@@ -11,7 +12,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from remit.core import values
-from remit.core.errors import UsageError
+from remit.core.errors import UsageError, suggest
 from remit.core.pricing import Price, Tier
 
 MAX_BYTES = 8 * 2**20
@@ -63,20 +64,27 @@ def _pico(usd_per_mtok: Decimal) -> int:
     return int(rounded * 10**6)
 
 
+def _nearest(fault: str, keys: tuple[str, ...]) -> str:
+    """Suggest one of `keys`, or of a tier's, if msgspec's complaint is of an unknown one."""
+    if unknown := re.match(r"Object contains unknown field `(.*?)`( - at `\$\.tiers)?", fault):
+        return suggest(unknown[1], _Tier.__struct_fields__ if unknown[2] else keys)
+    return ""
+
+
 class RateCard:
     """What models charge, as of one day. A card with any fault is refused whole."""
 
     def __init__(self, card: Mapping[str, Any], *, where: str = "The rate card") -> None:
         """Take a card in the shape of its JSON file."""
-        place = where
+        place, keys = where, _Card.__struct_fields__
         try:
             parsed = msgspec.convert(card, _Card)
             self._prices: dict[str, Price] = {}
             for name, rates in parsed.models.items():
-                place = f'{where}, model "{name}"'
+                place, keys = f'{where}, model "{name}"', _Model.__struct_fields__
                 self._prices[name] = msgspec.convert(rates, _Model).price()
         except (ValueError, msgspec.ValidationError) as error:
-            raise UsageError(f"{place}: {error}") from None
+            raise UsageError(f"{place}: {error}{_nearest(str(error), keys)}") from None
         self.source = parsed.source
         self.as_of = parsed.as_of
 
