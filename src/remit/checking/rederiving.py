@@ -10,8 +10,8 @@ from remit.core import records as r
 from remit.core.evaluation import Scene
 from remit.core.facts import Evidence
 from remit.core.frontier import once_key
-from remit.core.values import fill, placeholders
-from remit.core.verification import About, subjects_of, verify
+from remit.core.values import placeholders
+from remit.core.verification import About, subjects_named, subjects_of, verify
 
 
 class Effect(NamedTuple):
@@ -47,8 +47,7 @@ class Effect(NamedTuple):
         facts.mark(self.action)
         facts.add(evidence)
         if self.before[0] is None:
-            named = {one: fill(one, new.arguments) for one in new.rulebook.keyed_subjects}
-            facts.move({template: one for template, one in named.items() if one})
+            facts.move(subjects_named(new.rulebook, new.arguments))
             facts.once.update([self.once] if self.once else [])
 
     def _evidence(self, outcome: r.Outcome) -> Iterable[Evidence]:

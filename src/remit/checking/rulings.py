@@ -10,12 +10,10 @@ from remit.core import frontier
 from remit.core import records as r
 from remit.core.actions import Action, Effect
 from remit.core.evaluation import Scene
-from remit.core.explanation import explain
 from remit.core.fold import RequestState, RunState
 from remit.core.predicates import any_of
 from remit.core.rulebook import Rulebook
 from remit.core.shapes import Parameters, parse_object
-from remit.engine.finishing import reached
 
 _UNSIGNED = Parameters({}, "")
 
@@ -104,12 +102,7 @@ def decision_in(record: r.Record, run: RunState, rulebook: Rulebook) -> Decision
 def _finishing(scene: Scene) -> tuple[Ruling, tuple[str, ...]]:
     if not (goals := scene.rulebook.goals):
         return Ruling("admissible"), ()
-    if outcome := reached(scene):
+    if outcome := frontier.reached(scene):
         return Ruling("admissible", None, outcome), ()
-    return WAITS if frontier.awaited(any_of(*goals.values()), scene) else BLOCKED, lacking(scene)
-
-
-def lacking(scene: Scene) -> tuple[str, ...]:
-    """Say what each outcome lacks."""
-    goals = scene.rulebook.goals.items()
-    return tuple(f'For "{name}": {" ".join(explain(goal, scene))}' for name, goal in goals)
+    waits = frontier.awaited(any_of(*goals.values()), scene)
+    return WAITS if waits else BLOCKED, frontier.lacking(scene)

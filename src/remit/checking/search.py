@@ -11,7 +11,6 @@ from msgspec.structs import replace
 
 from remit.agent import Agent
 from remit.checking.assumptions import assumptions
-from remit.checking.rulings import lacking
 from remit.checking.samples import Samples, TooMany
 from remit.checking.steps import Step
 from remit.checking.worlds import Request, World, Worlds
@@ -19,9 +18,9 @@ from remit.core import predicates as p
 from remit.core.errors import UsageError, suggest
 from remit.core.evaluation import Scene, evaluate
 from remit.core.explanation import explain
+from remit.core.frontier import lacking, reached
 from remit.core.rulebook import Invariant, Rulebook
 from remit.core.values import placeholders
-from remit.engine.finishing import reached
 
 MAX_STATES = 20_000
 TRIES_PER_STATE = 50

@@ -24,8 +24,7 @@ from remit.core.facts import Evidence, Facts
 from remit.core.frontier import Standing, once_key, standing
 from remit.core.rulebook import Rulebook
 from remit.core.selection import scalars, select
-from remit.core.values import fill
-from remit.core.verification import subjects_of, verify
+from remit.core.verification import subjects_named, subjects_of, verify
 
 _START, _LONG_AGO = datetime(9000, 1, 1, tzinfo=UTC), datetime.min.replace(tzinfo=UTC)
 _TICK = timedelta(microseconds=1)
@@ -147,7 +146,7 @@ class Worlds:
         rule, writes = self._rulebook.rules[name], request.action.effect == "write"
         arguments = scene.arguments or {}
         before = None if writes else subjects_of(name, scene)
-        named = {one: fill(one, arguments) for one in self._rulebook.keyed_subjects}
+        named = subjects_named(self._rulebook, arguments)
         once = once_key(name, scene, CASE_ID)
         moving = [one for one in rule.moves if one in world.revisions]
         for revisions in self._changes.after(world.revisions, moving, world.step):
@@ -164,7 +163,7 @@ class Worlds:
                 facts.mark(name)
                 facts.add(evidence)
                 if writes:
-                    facts.move({template: one for template, one in named.items() if one})
+                    facts.move(named)
                     facts.once.update([once] if once else [])
                 step = Step("perform", name, arguments, request.trusted, left.result, moved)
                 yield step, World(facts, revisions, world.step + 1), True

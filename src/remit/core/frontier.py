@@ -1,4 +1,4 @@
-"""Each action's status now, with reasons."""
+"""Where each action and each outcome stands now, with reasons."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Literal, TypeAlias
@@ -47,6 +47,18 @@ def awaited(predicate: Predicate, scene: Scene) -> tuple[str, ...]:
     kinds: set[str] = set()
     hoping = replace(scene, awaited=kinds, grounds=None)
     return tuple(sorted(kinds)) if evaluate(predicate, hoping) else ()
+
+
+def reached(scene: Scene) -> str | None:
+    """Return the outcome that closed the case, or else the first that is true now."""
+    true = (name for name, when in scene.rulebook.goals.items() if evaluate(when, scene))
+    return scene.facts.outcome or next(true, None)
+
+
+def lacking(scene: Scene) -> tuple[str, ...]:
+    """Say what each outcome lacks."""
+    goals = scene.rulebook.goals.items()
+    return tuple(f'For "{name}": {" ".join(explain(goal, scene))}' for name, goal in goals)
 
 
 def standing(action: Action, scene: Scene, case_id: str, *, reasons: bool = True) -> Standing:

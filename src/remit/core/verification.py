@@ -1,13 +1,14 @@
 """Turning a performed effect's result into evidence, as its rule says."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import msgspec
 
 from remit.core.evaluation import Scene, evaluate
 from remit.core.facts import Evidence
-from remit.core.rulebook import CASE
-from remit.core.values import MISSING, dig, encode
+from remit.core.rulebook import CASE, Rulebook
+from remit.core.values import MISSING, dig, encode, fill
 
 About = Mapping[str, tuple[str, str] | None]
 
@@ -15,6 +16,11 @@ About = Mapping[str, tuple[str, str] | None]
 def subjects_of(action: str, scene: Scene) -> About:
     """Return the subject and revision, now, of each kind that the action proves."""
     return {kind: scene.subject(kind) for kind in scene.rulebook.rule(action).proves}
+
+
+def subjects_named(rulebook: Rulebook, arguments: Mapping[str, Any] | None) -> dict[str, str]:
+    """Return, for each keyed template, the subject that the arguments name, if they name one."""
+    return {one: name for one in rulebook.keyed_subjects if (name := fill(one, arguments))}
 
 
 def verify(action: str, scene: Scene, before: About | None) -> tuple[Evidence, ...]:

@@ -4,20 +4,12 @@ from collections.abc import Mapping
 
 from remit.core import events
 from remit.core.errors import complaint
-from remit.core.evaluation import Scene, evaluate
-from remit.core.explanation import explain
-from remit.core.frontier import awaited
+from remit.core.frontier import awaited, lacking, reached
 from remit.core.messages import Turn
 from remit.core.predicates import any_of
 from remit.core.records import Status, Stopped, Told
 from remit.engine import children
 from remit.engine.execution import Execution
-
-
-def reached(scene: Scene) -> str | None:
-    """Return the outcome that closed the case, or else the first that is true now."""
-    true = (name for name, when in scene.rulebook.goals.items() if evaluate(when, scene))
-    return scene.facts.outcome or next(true, None)
 
 
 async def finish(ex: Execution, turn: Turn) -> Stopped | None:
@@ -39,7 +31,7 @@ async def finish(ex: Execution, turn: Turn) -> Stopped | None:
     scene = ex.scene(await ex.observe())
     if (outcome := reached(scene)) or not ex.agent.owes_outcome:
         return completed(ex, turn.text, outcome)
-    missing = " ".join(f'For "{n}": {" ".join(explain(w, scene))}' for n, w in goals.items())
+    missing = " ".join(lacking(scene))
     if kinds := awaited(any_of(*goals.values()), scene):
         return needs_evidence(kinds, f"The case is not done. {missing}")
     early = f"The case is not done, so you cannot finish yet. {missing}"

@@ -23,6 +23,7 @@ from remit.core.limits import LimitReached
 from remit.core.records import NULL, Intent, Refusal
 from remit.core.shapes import parse_object
 from remit.core.summaries import key
+from remit.core.verification import subjects_named
 from remit.engine import approvals, effects
 from remit.engine.effects import Admitted
 from remit.engine.execution import Execution
@@ -141,7 +142,6 @@ def _intent(
     ex: Execution, number: int, valid: Valid, verdict: Admit, revisions: Mapping[str, str]
 ) -> Intent:
     data = valid.arguments.data
-    named = {template: values.fill(template, data) for template in ex.agent.rulebook.keyed_subjects}
     return Intent(
         request=number,
         effect_id=ex.services.ids.new("effect"),
@@ -151,7 +151,7 @@ def _intent(
         approval=verdict.approval,
         evidence=verdict.evidence,
         revisions=revisions,
-        subjects={template: subject for template, subject in named.items() if subject},
+        subjects=subjects_named(ex.agent.rulebook, data),
         once=verdict.once,
     )
 

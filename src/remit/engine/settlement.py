@@ -20,7 +20,7 @@ from remit.engine import children, effects, ownership
 from remit.engine.closing import closing
 from remit.engine.connections import connect, disconnect
 from remit.engine.execution import Displaced, Execution
-from remit.engine.finishing import completed, reached
+from remit.engine.finishing import completed
 from remit.engine.gate import for_proposal
 from remit.engine.ledger import Decision
 from remit.engine.loop import drive
@@ -178,7 +178,7 @@ def _with_frontier(ex: Execution, ending: Stopped, revisions: Mapping[str, str])
     scene = ex.scene(revisions)
     gave_up = ending.status in (Status.BLOCKED, Status.LIMIT_REACHED, Status.FAILED)
     only_words_missing = gave_up and ex.agent.output.shape is None and not ex.run.turn
-    if only_words_missing and scene.facts.outcome is None and (outcome := reached(scene)):
+    if only_words_missing and scene.facts.outcome is None and (outcome := frontier.reached(scene)):
         done = completed(ex, None, outcome)
         ending = replace(done, reason=f"{done.reason} Then: {ending.reason}")
     if ending.outcome and scene.facts.outcome is None:
