@@ -58,7 +58,7 @@ def _check_settled(case: CaseState) -> None:
             "with `remit resolve`."
         )
     for run in case.runs.values():
-        if run.stopped and run.stopped.status.waiting and not run.stopped.cancelled:
+        if run.stopped and run.unfinished:
             raise UsageError(
                 f"{refusal} the run {run.run_id} waits ({run.stopped.status}). Resume or cancel it."
             )

@@ -125,11 +125,7 @@ def _tell_changes(ex: Execution, revisions: Mapping[str, str]) -> None:
         return
     ex.watch = ex.watch or Watch(leaves_of(ex.agent.rulebook))
     scene, told, changes = ex.scene(revisions), ex.run.told, {}
-    era = (
-        ex.case,
-        ex.case.facts.outcome,
-        ex.run.compactions,
-    )  # Each can change what it has been told.
+    era = ex.case, ex.case.facts.outcome, ex.run.compactions  # Each can change what it was told.
     for action in filter(None, map(ex.agent.actions.get, ex.watch.stirred(scene, era))):
         now = frontier.standing(action, scene, ex.case.case_id, reasons=False)
         if frontier.summary(now) != told.get(action.name, "admissible"):
