@@ -2,6 +2,7 @@
 
 from datetime import timedelta
 
+from remit import Report, Status
 from remit.core.usage import Totals
 
 
@@ -34,3 +35,10 @@ def figures(totals: Totals) -> list[str]:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def reason_now(run: Report) -> str:
+    """Return why a run stands where it does. Its own reason is from when it stopped."""
+    if run.status is Status.NEEDS_APPROVAL and not run.pending:
+        return "No decision is awaited any more. It goes on when it is resumed."
+    return run.reason

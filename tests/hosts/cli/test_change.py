@@ -239,3 +239,14 @@ def test_the_short_name_is_printed_only_if_the_user_s_shell_knows_it(refund, tmp
     env["PATH"] = str(tmp_path if lasting else script.parent)
     out = subprocess.check_output(["remit", "pending"], env=env, text=True)
     assert f"\n  {'remit' if lasting else script} approve " in out
+
+
+def test_review_of_a_run_that_waits_only_for_approval_offers_to_approve_it(change):
+    run_id = remit(*change, "--json").json["run"]["run_id"]
+    offered = remit("review", run_id, "--json").json["next"]
+    assert [step["action"] for step in offered] == ["approve", "resume", "deny"]
+    assert "--reject" in remit("review", run_id, "--kind", "review").out
+    read = remit("review", run_id)
+    assert read.out.count("  | +add()") == 1
+    paste(read.printed("approve"))
+    assert remit("review", run_id).out.count("  | +add()") == 1

@@ -12,6 +12,7 @@ import pytest
 
 from remit import Runtime
 from remit.hosts.cli.location import Location
+from remit.hosts.metadata import WORKER
 from tests.hosts.cli.terminal import PROGRAM, bash, own_journal, paste, remit
 from tests.postgres import postgres_url  # noqa: F401
 from tests.shop import Shop, explode
@@ -164,3 +165,21 @@ def test_a_printed_command_reaches_postgres_without_its_password(postgres_url): 
     assert "s3cret" not in pending.text
     approved = paste(pending.json["next"][0]["command"] + " --json", {"REMIT_JOURNAL": url})
     assert json.loads(approved.out)["approval"]["approved"] is True
+
+
+@pytest.mark.parametrize("verdict", ["approve", "deny"])
+def test_a_run_that_has_its_decision_does_not_ask_for_one(refund, verdict):
+    assert "Approve or deny" in remit("show", refund.run_id).out
+    remit(verdict, refund.pending[0].id)
+    shown = remit("show", refund.run_id).out
+    assert ("Approve or deny" in shown, "No decision is awaited" in shown) == (False, True)
+
+
+def test_nobody_is_told_to_resume_a_run_that_a_worker_will_continue(journal):
+    start = Runtime(journal).run(Shop().agent(), "It broke.", case="c", metadata={WORKER: "shop"})
+    run, advice = asyncio.run(start), 'A worker on the queue "shop" will continue'
+    for words in (["approve", run.pending[0].id], ["show", run.run_id], ["resume", run.run_id]):
+        said = remit(*words).text
+        assert (advice in said, "runtime.resume" in said) == (True, False)
+    remit("cancel", run.run_id)
+    assert advice not in remit("show", run.run_id).out

@@ -16,6 +16,8 @@ from remit.hosts.cli.location import load_deployment
 from remit.hosts.cli.options import limit_words
 from remit.hosts.cli.reply import Reply, Step
 from remit.hosts.cli.settings import KEY, Settings
+from remit.hosts.display import reason_now
+from remit.hosts.metadata import worker_queue
 
 EXIT_CODES = {
     Status.COMPLETED: reply.OK,
@@ -59,7 +61,7 @@ async def outermost(runtime: Runtime, run_id: str) -> Report:
 
 def standing(run: Report) -> Iterator[Line]:
     """The status and its reason."""
-    reason = _RAISE.sub("", run.reason) if Settings.of(run) else run.reason
+    reason = _RAISE.sub("", reason_now(run)) if Settings.of(run) else reason_now(run)
     first, _, rest = reason.partition("\n")
     yield [views.status(run.status), f": {first}"]
     yield from views.quoted(rest) if rest else ()
@@ -116,18 +118,24 @@ def decide(cli: Invocation, approval: Approval) -> tuple[Step, Step]:
 
 
 def resume(cli: Invocation, run: Report, about: str, *flags: str) -> list[Step]:
-    """Return the command that resumes a run, unless only the program that started it can."""
-    return [cli.step(about, "resume", run.run_id, *flags)] if Settings.of(run) else []
+    """Return the command that resumes a run, unless a worker or another program goes on."""
+    return [cli.step(about, "resume", run.run_id, *flags)] if _by_command(run) else []
 
 
 def elsewhere(run: Report) -> list[Line]:
-    """Say how to resume an unfinished run that `remit resume` cannot."""
-    if Settings.of(run) or run.parent or run.status is Status.COMPLETED:
+    """Say what takes an unfinished run further, if that is not `remit resume`."""
+    if _by_command(run) or run.parent or run.status is Status.COMPLETED:
         return []
     return [[how_to_resume(run)]]
 
 
+def _by_command(run: Report) -> bool:
+    return Settings.of(run) is not None and worker_queue(run) is None
+
+
 def how_to_resume(run: Report) -> str:
+    if (queue := worker_queue(run)) is not None:
+        return f'A worker on the queue "{queue}" will continue this run.'
     if KEY in run.metadata:
         return f"{run.run_id} was started by another release of Remit. Resume it with that one."
     return (

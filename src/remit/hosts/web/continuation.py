@@ -8,7 +8,7 @@ from remit import Report, Status
 from remit.hosts.cli import stops
 from remit.hosts.cli.invocation import Invocation
 from remit.hosts.cli.reply import shell_line
-from remit.hosts.metadata import WORKER
+from remit.hosts.metadata import worker_queue
 
 _ON_THE_PAGES = ("approve", "deny", "resolve", "show")
 
@@ -23,9 +23,6 @@ def continuation(cli: Invocation, run: Report) -> Continuation:
     """`run` is a root."""
     steps = [step for step in stops.steps(cli, run) if step.action not in _ON_THE_PAGES]
     text = stops.how_to_resume(run) if stops.elsewhere(run) else ""
-    if WORKER in run.metadata and (run.status is None or run.status.waiting):
-        steps = [step for step in steps if step.action != "resume"]
-        text = f'A worker on the queue "{run.metadata[WORKER]}" will continue this run.'
-    elif run.status is not Status.COMPLETED and run.status is not None:
+    if worker_queue(run) is None and run.status not in (None, Status.COMPLETED):
         text = f"No worker will continue this run. {text}".strip()
     return Continuation([(step.about, shell_line(step.argv)) for step in steps], text)

@@ -4,12 +4,12 @@ from typing import Any
 
 import click
 
-from remit import Report, UsageError
+from remit import Report, Status, UsageError
 from remit.core.facts import same_person
 from remit.hosts.cli import commands, options, stops, views
 from remit.hosts.cli.channel import Line
 from remit.hosts.cli.invocation import Invocation, subcommand
-from remit.hosts.cli.reply import Reply
+from remit.hosts.cli.reply import Reply, Step
 from remit.hosts.cli.settings import Settings
 
 
@@ -37,14 +37,15 @@ async def command(
 ) -> Reply:
     """With no verdict, it shows the change and its evidence, and prints the commands that give a
     verdict on exactly that. A review in favour must come from someone other than the principal.
+    For a run that waits only for approval, it prints the commands for that, unless you give --kind.
     """
     if (approve and reject) or ((reason or revision) and not (approve or reject)):
         raise UsageError("Give one verdict: --approve or --reject.")
     async with cli.runtime() as runtime:
         run = await stops.outermost(runtime, run_id)
-        kind = kind or next(iter(run.awaits), "review")
         if not (approve or reject):
             return await _read(cli, run, kind, by)
+        kind = kind or _awaited(run)
         if revision not in (None, *run.revisions.values()):
             raise UsageError(
                 f"The run is not at {revision}, so it has changed since you read it, or that is "
@@ -62,11 +63,15 @@ async def command(
     return Reply({"evidence": evidence}, lines, (), stops.resume(cli, run, "Go on"))
 
 
+def _awaited(run: Report) -> str:
+    return next(iter(run.awaits), "review")
+
+
 def _revision(run: Report, kind: str) -> str | None:
     return run.revisions.get("tree") if kind == "review" else None
 
 
-async def _read(cli: Invocation, run: Report, kind: str, by: str) -> Reply:
+async def _read(cli: Invocation, run: Report, kind: str | None, by: str) -> Reply:
     settings, at = Settings.of(run), set(run.revisions.values())
     show: Any = getattr(commands.load(settings.command), "diff", None) if settings else None
     diff = await show(settings, run) if show else None
@@ -77,22 +82,32 @@ async def _read(cli: Invocation, run: Report, kind: str, by: str) -> Reply:
         *views.prose("task", run.task),
         *views.evidence("evidence", evidence),
     ]
+    if kind is None and run.status is Status.NEEDS_APPROVAL:
+        # A verdict would not answer it. A request that still waits shows the change itself.
+        change = [*views.quoted(diff, diff=True), []] if diff and not run.pending else []
+        lines += [[], *change, *stops.awaited(run), *stops.standing(run), *stops.elsewhere(run)]
+        return Reply({"run": run, "diff": diff}, lines, (), stops.steps(cli, run))
     if diff is None:
         lines += [views.field(name, revision) for name, revision in run.revisions.items()]
         lines += [[], *stops.standing(run)]
     else:
         lines += [[], *views.quoted(diff, diff=True)]
 
+    return Reply(
+        {"run": run, "diff": diff}, lines, (), _verdicts(cli, run, kind or _awaited(run), by)
+    )
+
+
+def _verdicts(cli: Invocation, run: Report, kind: str, by: str) -> list[Step]:
     words = [run.run_id, *(["--kind", kind] if kind != "review" else [])]
     words += ["--revision", revision] if (revision := _revision(run, kind)) else []
     if same_person(by, run.principal) and kind == "review":
         favour, name = f"Someone other than {by} can approve it, under their own name", "REVIEWER"
     else:
         favour, name = "Approve it", by
-    steps = [
+    return [
         cli.step(favour, "review", *words, "--approve", "--by", name),
         cli.step(
             "Or reject it (--reason tells the model why)", "review", *words, "--reject", "--by", by
         ),
     ]
-    return Reply({"run": run, "diff": diff}, lines, (), steps)
