@@ -16,7 +16,9 @@ from remit.core.errors import UsageError, describe, suggest
 from remit.core.evaluation import Truth, evaluate
 from remit.core.fold import CaseState, RunState
 from remit.core.frontier import Frontier, Standing
+from remit.core.rulebook import Rule
 from remit.core.summaries import key
+from remit.documents.conditions import text_of
 from remit.ports import Clock, Entry, Journal
 from remit.ports.clock import SystemClock
 
@@ -89,6 +91,8 @@ async def explain_folded(
         reads = _is_read(name, case) or rulebook.rule(name).effect == "read"
         known = Action.of(name, "", effect="read" if reads else "write")
         standings[name] = frontier.standing(known, scene, case.case_id)
+        if standings[name].status == "needs_approval" and not standings[name].reasons:
+            standings[name] = replace(standings[name], reasons=_waiver(rulebook.rule(name)))
         once = frontier.once_key(name, scene, case.case_id)
         open_here = once is not None and standings[name].status != "blocked"
         if open_here and await journal.find(key("once", str(once))) not in (None, case.case_id):
@@ -125,6 +129,11 @@ def _fold(entries: Sequence[Entry]) -> tuple[CaseState, dict[str, str]]:
         case.apply(record, run_id, at)
         note_revisions(revisions, record)
     return case, revisions
+
+
+def _waiver(rule: Rule) -> tuple[str, ...]:
+    """Nothing stands against an `unless` that hangs on arguments which were not given."""
+    return () if rule.unless is None else (f"It does not need it if {text_of(rule.unless)}.",)
 
 
 def _is_read(name: str, case: CaseState) -> bool:

@@ -4,6 +4,7 @@ import signal
 
 from remit import Runtime
 from remit.documents import dump_rulebook
+from remit.rules import arg
 from remit.testing import call
 from tests.hosts.cli.terminal import remit, spawn
 from tests.shop import Shop
@@ -95,3 +96,12 @@ def test_replay_shows_what_an_edited_rulebook_would_change(refund, tmp_path):
     assert '"cents" (500) must be at most 100.' in ran.out
     replay = remit("replay", "--rules", path, "-n", "0", "--json").json["replay"]
     assert (replay["changed"], replay["changes"], replay["totals"][0]["count"]) == (1, [], 1)
+
+
+def test_explain_without_arguments_says_what_would_waive_a_capability(journal):
+    agent = Shop().agent([call("lookup"), "Fine."], unless=arg("cents").le(100))
+    asyncio.run(Runtime(journal).run(agent, "Hello.", case="c"))
+    waiver = "payments.refund.\n  It does not need it if arg(cents) <= 100.\n"
+    assert waiver in remit("explain", "c").out
+    assert remit("explain", "c", "refund", '{"cents": 5}').out == "refund is admissible.\n"
+    assert "does not need" not in remit("explain", "c", "refund", '{"cents": 500}').out
