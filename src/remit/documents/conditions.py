@@ -1,6 +1,7 @@
 """Conditions as they are written in a document, in both directions.
 
-    condition   true | false | TEXT | [condition, ...] | {that | all | any: ..., because: TEXT}
+    condition   true | false | TEXT | [condition, ...] | MAPPING
+    MAPPING     {that | all | any | not: ..., otherwise: true | false, because: TEXT}
     TEXT        a or b;  a and b;  not a;  a otherwise true;  (a);  fresh(KIND);  x <= y;  ...
 
 The text is read by the small parser here, and never by Python.

@@ -10,7 +10,6 @@ from remit.ports.sandbox import CommandLimits
 from remit.sinks.jsonlines import MIN_BYTES
 from remit.tools.connector.operation import Method
 
-FORMAT = "remit.deployment/1"
 Text = Annotated[str, Meta(min_length=1)]
 Positive = Annotated[int, Meta(ge=1)]
 Seconds = Annotated[float, Meta(gt=0)]

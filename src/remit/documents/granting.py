@@ -24,7 +24,6 @@ from remit.ports import EffectPort, Guard, Toolset
 from remit.ports.sandbox import CommandLimits
 
 Entry = FilesEntry | ShellEntry | CommandEntry | MCPEntry | ConnectorEntry
-_SHELL_OUTPUT_BYTES = 14_000
 
 
 class Granter:
@@ -43,7 +42,9 @@ class Granter:
                 terms: dict[str, Any] = asdict(entry) | {"root": self._root(entry, part)}
                 return tools.Files(**terms)
             case ShellEntry():
-                return tools.Shell(**self._confinement(entry, part, _SHELL_OUTPUT_BYTES))
+                from remit.tools.shell.port import LIMITS
+
+                return tools.Shell(**self._confinement(entry, part, LIMITS.output_bytes))
             case CommandEntry():
                 return tools.CommandTool(
                     entry.name,

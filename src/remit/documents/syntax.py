@@ -12,6 +12,7 @@ from remit.core.values import MAX_DEPTH, without_comments
 MAX_VALUES = 100_000
 """Counted with every alias expanded, as is `MAX_CHARS`."""
 MAX_CHARS = 8 * 2**20
+TOO_DEEP = f"this is nested more than {MAX_DEPTH} deep"
 
 
 class Malformed(Exception):
@@ -89,7 +90,7 @@ class _Builder:
         self._values += node.values
         self._chars += node.chars
         if depth + node.depth > MAX_DEPTH:
-            raise Malformed(event.line, f"this is nested more than {MAX_DEPTH} deep")
+            raise Malformed(event.line, TOO_DEEP)
         if self._values > MAX_VALUES or self._chars > MAX_CHARS:
             raise Malformed(
                 event.line,
@@ -255,7 +256,7 @@ def parse_json(text: str) -> Parsed:
         problem = f"this is not JSON: {error.msg.removesuffix(' at')} (column {error.colno})"
         raise Malformed(error.lineno, problem if text.strip() else "the file is empty") from None
     except RecursionError:
-        raise Malformed(1, f"this is nested more than {MAX_DEPTH} deep") from None
+        raise Malformed(1, TOO_DEEP) from None
     return _Builder(_json_events(text)).build()
 
 

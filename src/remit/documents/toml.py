@@ -4,13 +4,12 @@ import re
 import tomllib
 
 from remit.core.values import MAX_DEPTH, check_depth
-from remit.documents.syntax import Lines, Malformed, Parsed
+from remit.documents.syntax import TOO_DEEP, Lines, Malformed, Parsed
 
 _TOKEN = re.compile(
     r'''"""(?:[^"\\]|\\(?s:.)|"(?!""))*+"{0,5}|"(?:[^"\\\n]|\\.)*+"?'''
     r"""|'''(?:[^']|'(?!''))*+'{0,5}|'[^'\n]*'?|#.*|[\[\]{}=,.\n]|[^\s\[\]{}=,.#"']+"""
 )
-_TOO_DEEP = f"this is nested more than {MAX_DEPTH} deep"
 
 
 def parse_toml(text: str) -> Parsed:
@@ -23,7 +22,7 @@ def parse_toml(text: str) -> Parsed:
             tokens.append((token, line))
         dots = 0 if token in ("\n", "=", ",") else dots + (token == ".")
         if dots > MAX_DEPTH:
-            raise Malformed(line, _TOO_DEEP)
+            raise Malformed(line, TOO_DEEP)
         line += token.count("\n")
     try:
         check_depth(data := tomllib.loads(text))
@@ -39,7 +38,7 @@ def parse_toml(text: str) -> Parsed:
             int(found[1]) if found else text.rstrip().count("\n") + 1, problem
         ) from None
     except (RecursionError, ValueError):
-        raise Malformed(1, f"{_TOO_DEEP}, or has a number that is too large") from None
+        raise Malformed(1, f"{TOO_DEEP}, or has a number that is too large") from None
     return Parsed(data, _Scanner(tokens).scan(), [])
 
 

@@ -31,7 +31,7 @@ from remit.tools.shell.view import View
 
 MAX_COMMAND = 2**17 - 1
 """Linux takes no longer argument."""
-_LIMITS = CommandLimits(output_bytes=14_000)  # Both streams then fit in what a model sees at once.
+LIMITS = CommandLimits(output_bytes=14_000)  # Both streams then fit in what a model sees at once.
 _MAX_LISTED = 20
 
 
@@ -68,7 +68,7 @@ class Shell:
         env: Mapping[str, str] = {},
         network: bool = False,
         lift: str | Iterable[str] = (),
-        limits: CommandLimits = _LIMITS,
+        limits: CommandLimits = LIMITS,
         sandbox: Sandbox | None = None,
     ) -> None:
         if not isinstance(network, bool):
