@@ -191,10 +191,8 @@ class Actions:
         """Return the branch that the request was admitted at, with git's settings read afresh."""
         git, prefix = self._place
         branch = Branch.open(Git(git.root), prefix, ctx.case_id)
-        if (branch.tip.commit, branch.base.commit) != (
-            ctx.revisions["commit"],
-            ctx.revisions["base"],
-        ):
+        at = ctx.revisions
+        if (branch.tip.commit, branch.base.commit) != (at["commit"], at["base"]):
             raise Refused("The branch has just been changed by someone else. Inspect it again.")
         return branch
 
@@ -202,9 +200,8 @@ class Actions:
 def _change(
     path: str, old: str | None, new: str | None, content: str | None, delete: bool
 ) -> Callable[[bytes | None], bytes] | None:
-    if (old is None) != (new is None) or [old is not None, content is not None, delete].count(
-        True
-    ) != 1:
+    ways = (old is not None) + (content is not None) + delete
+    if ways != 1 or (old is None) != (new is None):
         raise Refused("Give exactly one of these: old with new, content, or delete=true.")
 
     def change(data: bytes | None) -> bytes:

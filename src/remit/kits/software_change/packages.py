@@ -13,12 +13,16 @@ _DEPENDENCIES = re.compile(
 )
 
 
+def untracked(root: Path) -> list[Path]:
+    """Return what git does not track in a checkout, with such a folder in place of its files."""
+    return [root / name for name in split(Git(root)("ls-files", "-z", "--others", "--directory"))]
+
+
 def dependencies(root: Path) -> list[Path]:
     """Return the folders of installed packages in a checkout, none of which git tracks."""
-    untracked = split(Git(root)("ls-files", "-z", "--others", "--directory"))
     return [
         path
-        for path in (root / name for name in untracked)
+        for path in untracked(root)
         if os.path.isdir(path)  # noqa: PTH112
         and (_DEPENDENCIES.fullmatch(path.name) or is_environment(path))
     ]

@@ -16,7 +16,7 @@ from msgspec import structs
 
 from remit.core.errors import RemitError, UsageError
 from remit.kits.software_change import packages, trees
-from remit.kits.software_change.git import Git, split
+from remit.kits.software_change.git import Git
 from remit.ports.cancel import to_the_end
 from remit.sandboxes import (
     Bubblewrap,
@@ -34,7 +34,7 @@ _CHECK = """
     case $2 in */*) test -x "$2" ;; *) command -v "$2" >/dev/null ;; esac && exit
     echo "$2 is not found, or is not executable."; exit 1
 """
-_LIMITS = CommandLimits(seconds=600, output_bytes=8000)
+LIMITS = CommandLimits(seconds=600, output_bytes=8000)
 
 
 class NoVerdict(RemitError):
@@ -124,7 +124,7 @@ class SandboxRunner:
         readable: Iterable[str | os.PathLike[str]] = (),
         env: Mapping[str, str] = {},
         network: bool = False,
-        limits: CommandLimits = _LIMITS,
+        limits: CommandLimits = LIMITS,
     ) -> None:
         self._sandbox = sandbox or Bubblewrap()
         self._readable = [Path(path).expanduser() for path in readable]
@@ -210,8 +210,7 @@ def _added(job: TestJob, granted: Path) -> list[Path]:
     """Return what a grant adds to the copy. In a tracked folder, that is what is untracked."""
     if not _in_copy(job, granted).is_dir():
         return [granted]
-    untracked = split(Git(job.root)("ls-files", "-z", "--others", "--directory"))
-    return [job.root / name for name in untracked if granted in (job.root / name).parents]
+    return [path for path in packages.untracked(job.root) if granted in path.parents]
 
 
 def _vacant(job: TestJob, path: Path) -> bool:

@@ -15,10 +15,11 @@ from remit.hosts.cli.reply import Reply, shell_line
 from remit.hosts.cli.settings import Settings
 from remit.journals import MEMORY
 from remit.kits import software_change as kit
+from remit.kits.software_change.runner import LIMITS
 from remit.ports import Effort, Provider
 from remit.sandboxes import CommandLimits, Unconfined, toolchains
 
-TEST_SECONDS = 600
+TEST_SECONDS = int(LIMITS.seconds)
 
 
 class Arguments(Struct, frozen=True, kw_only=True):
@@ -136,7 +137,7 @@ async def build(settings: Settings, provider: Provider, case: str) -> Agent[str]
         readable=given.readable,
         env=dict(map(_variable, given.env)),
         network=given.network,
-        limits=CommandLimits(seconds=given.test_seconds, output_bytes=8000),
+        limits=CommandLimits(seconds=given.test_seconds, output_bytes=LIMITS.output_bytes),
     )
     await kit.preflight(given.workspace, given.test_cmd, runner=runner, case=case)
     return kit.software_change(

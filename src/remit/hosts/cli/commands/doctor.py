@@ -4,6 +4,7 @@ import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -106,8 +107,6 @@ def _models(checks: _Checks, agent: Definition, deployment: Deployment) -> None:
 
 
 def _programs(checks: _Checks, deployment: Deployment) -> None:
-    from importlib.util import find_spec
-
     for name, server in deployment.file.mcp.items():
         with checks.of("mcp", name):
             if find_spec("mcp") is None:
