@@ -65,6 +65,13 @@ async def test_arguments_are_never_repaired(shop, proposal, told):
     assert told in answers(agent)[0]
 
 
+async def test_a_mistyped_result_path_is_named(shop):
+    rules = {"lookup": Rule(proves={"ok": result("refundble").eq(True)}), "note": Rule()}
+    book = Rulebook(rules | {"refund": Rule(when=fresh("ok"))})
+    run = await shop.free_agent([call("lookup"), call("refund", cents=1), "."], rules=book).run("")
+    assert 'The result of lookup lacked "refundble"' in run.requests[1].reason
+
+
 async def test_a_write_lapses_evidence(runtime, shop):
     script = [call("lookup"), call("note"), call("refund", cents=1), "Sorry."]
     agent = shop.agent(script, needs=None)

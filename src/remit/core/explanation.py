@@ -104,6 +104,16 @@ def _note(record: Evidence) -> str:
     return f"{record.by} wrote: {encode(record.note).decode()}."
 
 
+def _lacked(record: Evidence, scene: Scene) -> str:
+    """For an undecided record, say what its rule looked for, which may be a mistyped path."""
+    test = scene.rulebook.rule(record.action or "").proves.get(record.kind)
+    nodes = (
+        p.walk(test, "", scene.rulebook.claims) if test is not None and record.holds is None else ()
+    )
+    paths = " or ".join({f'"{n.path}"': 0 for n in nodes if isinstance(n, p.Result) and n.path})
+    return f" The result of {record.action} lacked {paths}, or had another type." * bool(paths)
+
+
 def _about_evidence(leaf: p.Fresh | p.Ever, scene: Scene) -> str:
     kind, terms = leaf.kind, scene.rulebook.kind(leaf.kind)
     if (about := scene.subject(kind)) is None:
@@ -114,7 +124,8 @@ def _about_evidence(leaf: p.Fresh | p.Ever, scene: Scene) -> str:
         if len({record.holds for record in records}) > 1:
             return f'The records of "{kind}" disagree, and will until {name} changes.'
         verdict = {True: "holds", False: "does not hold", None: "is undecided"}[records[0].holds]
-        return f'"{kind}" {verdict} for {name}.' + (f" {_note(records[0])}" * bool(records[0].note))
+        more = f" {_note(records[0])}" * bool(records[0].note)
+        return f'"{kind}" {verdict} for {name}.{more}{_lacked(records[0], scene)}'
 
     if terms.independent:
         remedy = f"It must come from someone other than {scene.principal or 'the principal'}."

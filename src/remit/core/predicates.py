@@ -270,6 +270,7 @@ def walk(
     """Yield every node of a predicate and of its claims. Raises `UsageError` if it is not one."""
     if not isinstance(node, Predicate):
         hint = " Compare it, as in .eq(True)." if isinstance(node, _Value) else ""
+        hint = " Write .eq() and .ne() for == and !=." if isinstance(node, bool) else hint
         raise UsageError(f"{where} must be a condition from remit.rules, not {node!r}.{hint}")
     if depth > MAX_DEPTH:
         raise UsageError(f"{where} is nested more than {MAX_DEPTH} deep, or has a claim in itself.")

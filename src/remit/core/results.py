@@ -38,6 +38,8 @@ class Approval(Struct, frozen=True, kw_only=True):
     """What the tool says would happen, such as a diff."""
     asked_at: datetime
     expires_at: datetime
+    self_approval: bool
+    """Whether the principal may approve it."""
     approved: bool | None
     """`None` until it is decided."""
     by: str | None
@@ -182,6 +184,7 @@ def approval_of(case: CaseState, request: RequestState) -> Approval | None:
         preview=asked.preview,
         asked_at=request.asked_at,
         expires_at=asked.expires_at,
+        self_approval=asked.self_approval,
         approved=decided.approved if decided else None,
         by=decided.by if decided else None,
         note=decided.reason if decided else "",

@@ -217,6 +217,7 @@ class Deployment:
             raise UsageError(
                 f"{unknown('endpoint', name, [*endpoints])}. Addresses and programs belong to the "
                 f"operator: add [{table}.{quoted(name)[1:-1]}] to {self.name}"
+                + ("" if self.path else ", and name that file with --deployment")
             )
         return endpoints[name]
 

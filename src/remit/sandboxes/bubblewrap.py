@@ -25,7 +25,7 @@ _ISOLATION = (
     *("--cap-drop", "ALL", "--clearenv"),
 )
 _STRICTNESS = {"write": 0, "read": 1, "hidden": 2}
-_WAY_OUT = "To run without confinement, choose Unconfined() or pass --unconfined."
+_WAY_OUT = "To run without confinement, choose Unconfined(), or `remit change --unconfined`."
 
 
 class Bubblewrap:

@@ -1,5 +1,7 @@
 import asyncio
+import getpass
 import os
+import shlex
 import signal
 
 from remit import Runtime
@@ -38,6 +40,31 @@ def test_check_fails_with_a_trace_in_which_names_stay_text(tmp_path):
         "broken_invariant",
         {"cents": 5000},
     )
+
+
+def test_check_reads_the_rulebook_in_an_agent_document(tmp_path):
+    (tmp_path / "agent.yaml").write_text("""\
+format: remit.agent/1
+name: writer
+tools: [{type: files, root: ., write: true}]
+rules:
+  rules:
+    fs.write: {when: performed(fs.edit)}
+    fs.edit: {when: performed(fs.write)}
+""")
+    ran = remit("check", "agent.yaml", "--json", cwd=tmp_path)
+    assert ran.code == 1, ran.out
+    assert {finding["kind"] for finding in ran.json["check"]["findings"]} == {"dead_action"}
+
+
+def test_the_printed_approval_works_when_the_reader_is_the_principal(tmp_path):
+    journal = tmp_path / "j.db"
+    asyncio.run(Runtime(journal).run(Shop().agent(), "Go.", case="c", principal=getpass.getuser()))
+    ran = remit("pending", "--journal", str(journal))
+    words = shlex.split(
+        next(line for line in (ran.out + ran.err).splitlines() if " approve approval_" in line)
+    )
+    assert remit(*words[words.index("approve") :]).code == 0
 
 
 def test_check_is_inconclusive_at_its_cap_and_says_how_to_go_further():

@@ -9,11 +9,12 @@ from math import ceil
 from typing import Any, assert_never
 
 from remit import Approval, Limits, Report, Runtime, Status, UsageError
+from remit.core.facts import same_person
 from remit.hosts.cli import reply, views
 from remit.hosts.cli.channel import WRITING, Line
 from remit.hosts.cli.invocation import Invocation
 from remit.hosts.cli.location import load_deployment
-from remit.hosts.cli.options import limit_words
+from remit.hosts.cli.options import limit_words, login
 from remit.hosts.cli.reply import Reply, Step
 from remit.hosts.cli.settings import KEY, Settings
 from remit.hosts.display import reason_now
@@ -111,8 +112,13 @@ def steps(cli: Invocation, run: Report) -> list[Step]:
 
 
 def decide(cli: Invocation, approval: Approval) -> tuple[Step, Step]:
+    about, name = f"Approve {approval.action}", []
+    with suppress(UsageError):
+        if not approval.self_approval and same_person(login(), approval.principal):
+            about = f"Someone other than {approval.principal} can approve {approval.action}"
+            name = ["--by", "APPROVER"]
     return (
-        cli.step(f"Approve {approval.action}", "approve", approval.id),
+        cli.step(about, "approve", approval.id, *name),
         cli.step("Or deny it (--reason tells the model why)", "deny", approval.id),
     )
 

@@ -5,15 +5,17 @@ import os
 import signal
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import click
 
-from remit import Rulebook, UsageError, checking, kits
+from remit import Agent, Rulebook, UsageError, checking, kits
 from remit.checking.search import MAX_STATES
 from remit.core.errors import suggest
-from remit.documents import dump_rulebook, load_rulebook
+from remit.documents import Document, dump_rulebook, load_rulebook
 from remit.hosts.cli.channel import Line
 from remit.hosts.cli.invocation import Invocation, subcommand
+from remit.hosts.cli.location import load_deployment
 from remit.hosts.cli.reply import FAILED, OK, STUCK, Reply
 from remit.hosts.display import counted
 
@@ -34,7 +36,7 @@ _VERDICTS = {"passed": ("green", OK), "failed": ("red", FAILED), "inconclusive":
 async def command(cli: Invocation, rules: str, max_states: int, mermaid: bool, yaml: bool) -> Reply:
     """It looks for broken invariants, dead ends, unreachable outcomes and dead actions, and shows a
     shortest way to each. It exits with 1 if it finds any, and with 4 if it is inconclusive. The
-    built-in rulebooks are software-change and incident-response.
+    built-in rulebooks are software-change and incident-response. FILE may be an agent document.
     """
     if mermaid and yaml:
         raise UsageError("Give --mermaid or --yaml, not both.")
@@ -42,18 +44,29 @@ async def command(cli: Invocation, rules: str, max_states: int, mermaid: bool, y
     for number in (signal.SIGINT, signal.SIGTERM):
         if asyncio.get_running_loop().remove_signal_handler(number):
             signal.signal(number, signal.default_int_handler)
-    rulebook = rulebook_named(rules)
+    agent = _agent_in(rules, cli)
+    rulebook = agent.definition.rulebook if agent else rulebook_named(rules)
     if mermaid or yaml:
         text = checking.mermaid(rulebook) if mermaid else dump_rulebook(rulebook)
         lines = [[line] for line in text.removesuffix("\n").split("\n")]
         return Reply({"mermaid" if mermaid else "yaml": text}, lines)
 
-    found = checking.check(rulebook, max_states=max_states)
+    found = checking.check(agent or rulebook, max_states=max_states)
     more = cli.step("Explore more", "check", rules, "--max-states", str(10 * max_states))
     steps = [more] if found.states >= max_states and found.unfinished else []
     return Reply(
         {"check": found}, list(_lines(rules, found)), (), steps, _VERDICTS[found.verdict][1]
     )
+
+
+def _agent_in(name: str, cli: Invocation) -> Agent[Any] | None:
+    if name in kits.RULEBOOKS or not Path(name).is_file():
+        return None
+    if not str((document := Document.read(name)).at("format").data).startswith("remit.agent/"):
+        return None
+    from remit.hosts.cli.commands.run import load
+
+    return load(document, load_deployment(cli.deployment).dry())
 
 
 def rulebook_named(name: str) -> Rulebook:
