@@ -2,7 +2,7 @@ PYTHON ?= python3
 UV := .tools/uv/bin/uv
 SYNC := $(UV) sync --quiet --frozen --python $(PYTHON)
 
-.PHONY: demo test lint chaos bench bench-dojo
+.PHONY: demo test lint chaos bench bench-scale bench-dojo
 
 demo: $(UV) ## A governed change on a scratch repository, with no key or network
 	@$(SYNC) --no-dev --inexact
@@ -25,6 +25,12 @@ chaos: $(UV) ## The full trial of kills and races; see docs/crashes.md
 
 bench: $(UV) ## Remit beside five peers; see docs/performance.md
 	UV=$(abspath $(UV)) PYTHON=$(PYTHON) sh bench/compare.sh
+
+bench-scale: $(UV) ## Remit alone, on large jobs; see docs/performance.md
+	@$(SYNC)
+	.venv/bin/python -m bench.scale
+	.venv/bin/python -m bench.journal
+	.venv/bin/python -m bench.web
 
 bench-dojo: $(UV) ## The gate against prompt injection; see docs/provenance.md
 	@$(UV) venv --quiet --allow-existing --python $(PYTHON) bench/.venvs/dojo

@@ -10,17 +10,18 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import AsyncExitStack, contextmanager
 from pathlib import Path
 
 from opentelemetry.sdk.trace import TracerProvider
 
 from remit import Agent, BlockingRuntime, Limits, RateCard, Rule, Rulebook, Runtime, tool
+from remit.events import EffectOutput
 from remit.ports import CallFragment, Finish, Text, Tokens
 from remit.providers import Anthropic, OpenAIChat, OpenAIResponses
 from remit.rules import fresh, result, trusted
 from remit.sinks import JsonLines, OpenTelemetry
-from remit.tools import MCP, Files
+from remit.tools import MCP, Files, Shell
 from tests.postgres import Postgres
 from tests.tools.servers import HERE
 
@@ -228,6 +229,20 @@ async def mcp_calls(size, scratch, timed):
     async with Runtime() as runtime:
         await runtime.run(adder(Calls(0), tools), "Warm up.")
         await steps_of(adder(Calls(size, "s.echo", '{"text":"hi"}'), tools), size, timed, runtime)
+
+
+@workload("cancel, by files in the root", 5_000, clock=time.perf_counter)
+async def cancelling_a_command(size, scratch, timed):
+    for n in range(size):
+        (folder := scratch / f"package_{n // 50}").mkdir(exist_ok=True)
+        (folder / f"module_{n}.py").touch()
+    agent = adder(Calls(1, "shell.run", '{"command":"echo up; sleep 600"}'), [Shell(scratch)])
+    async with AsyncExitStack() as stack:
+        async for event in await stack.enter_async_context(Runtime().stream(agent, "Go.")):
+            if isinstance(event, EffectOutput):
+                break
+        with timed():
+            await stack.aclose()
 
 
 def measure(work, size, clock):

@@ -99,7 +99,7 @@ class Runtime:
         cancelled = await outlast(asyncio.gather(*self._live, return_exceptions=True))
         await self._leave()
         if cancelled:
-            raise asyncio.CancelledError
+            raise cancelled
 
     async def run(
         self, agent: Agent[Output_co], task: str, **options: Unpack[RunOptions]
@@ -275,7 +275,7 @@ class Runtime:
     async def _execute(self, ex: Execution, job: Job | None) -> Run[Any]:
         try:
             if self._closing is not None:
-                await outlast(self._closing)
+                await outlast(self._closing, ex.interrupts.halt)
             run = await execute(ex, job)
             if (
                 self._unnamed
@@ -292,8 +292,8 @@ class Runtime:
     async def _use(self) -> AsyncIterator[Services]:
         services = self._enter()
         try:
-            if self._closing is not None:
-                await outlast(self._closing)
+            if self._closing is not None and (cancelled := await outlast(self._closing)):
+                raise cancelled
             yield services
         finally:
             await self._leave()
@@ -318,7 +318,7 @@ class Runtime:
             self._closing = None
         closing.result()
         if cancelled:
-            raise asyncio.CancelledError
+            raise cancelled
 
     async def _close(self, services: Services) -> None:
         try:
@@ -335,7 +335,7 @@ def _definition(agent: Agent[Any]) -> Definition:
 
 
 async def _result(ex: Execution, task: "asyncio.Task[Run[Output_co]]") -> Run[Output_co]:
-    if await outlast(task, ex.interrupts.halt):
+    if cancelled := await outlast(task, ex.interrupts.halt):
         await asyncio.gather(task, return_exceptions=True)
-        raise asyncio.CancelledError
+        raise cancelled
     return task.result()

@@ -142,8 +142,7 @@ def supervise(spec: dict[str, Any], control: int) -> dict[str, Any]:
     argv, passed, confined = spec["argv"], [], spec["bwrap"] is not None
     if confined:
         # Options hold variables, which an argument list would show to every user.
-        options = os.memfd_create("options")
-        os.pwrite(options, b"".join(os.fsencode(each) + b"\0" for each in spec["bwrap"][1:]), 0)
+        options, feed = os.pipe()
         (status, reporter), (blocker, release) = os.pipe(), os.pipe()
         passed = [options, reporter, blocker]
         flags = f"--args {options} --json-status-fd {reporter} --block-fd {blocker} --"
@@ -168,6 +167,8 @@ def supervise(spec: dict[str, Any], control: int) -> dict[str, Any]:
         if reason := os.read(failure, 500):
             return {"not_started": reason.decode()}
         if confined:
+            with suppress(BrokenPipeError), os.fdopen(feed, "wb") as file:
+                file.write(b"".join(os.fsencode(each) + b"\0" for each in spec["bwrap"][1:]))
             lines = os.fdopen(status)
             first = lines.readline()
             if first and "processes" not in report and counts_processes_by_namespace():

@@ -106,7 +106,7 @@ class Ledger:
 
         batch = Batch(entries, sync, index.claims, index.releases, index.summary)
         written = asyncio.ensure_future(self._journal.append(batch))
-        cancelled = not written.done() and await outlast(written)
+        cancelled = None if written.done() else await outlast(written)
         try:
             written.result()
         except (Conflict, KeyTaken):
@@ -127,7 +127,7 @@ class Ledger:
             self._wake()
         finally:
             if cancelled:
-                raise asyncio.CancelledError
+                raise cancelled
 
     async def _catch_up(self) -> bool:
         """Apply what has been written since. Returns whether there was anything."""

@@ -43,7 +43,7 @@ class Stream(Generic[Output_co]):
             self._ex.interrupts.halt()
         cancelled = await outlast(self._task)
         if cancelled:
-            raise asyncio.CancelledError
+            raise cancelled
         self._task.result()
 
     def __aiter__(self) -> Self:

@@ -68,7 +68,7 @@ async def converse(server: Coroutine[Any, Any, None], writer: asyncio.StreamWrit
     cancelled = await outlast(task, writer.transport.abort)
     task.result()
     if cancelled:
-        raise asyncio.CancelledError
+        raise cancelled
 
 
 def _receive(source: int, far: socket.socket) -> None:

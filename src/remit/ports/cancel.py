@@ -38,13 +38,16 @@ class CancelToken:
         return lambda: self._callbacks.remove(callback)
 
 
-async def outlast(future: "asyncio.Future[Any]", on_cancel: Callable[[], object] = int) -> bool:
-    """Wait until `future` is done, however often this task is cancelled. Returns whether it was.
+async def outlast(
+    future: "asyncio.Future[Any]", on_cancel: Callable[[], object] = int
+) -> asyncio.CancelledError | None:
+    """Wait until `future` is done, however often this task is cancelled.
 
     A commit or a thread goes on when its waiter is cancelled, so the waiter must stay to learn how
-    it ended. The caller reads the future, and then raises `CancelledError` if this returned true.
+    it ended. This returns the cancellation, if any. The caller reads the future, and then raises
+    that very error, because an AnyIO scope only catches its own.
     """
-    cancelled = False
+    cancelled = None
     while not future.done():
         # AnyIO cancels again on every turn of the loop, which would spin without its own shield.
         anyio = sys.modules.get("anyio") if cancelled else None
@@ -53,8 +56,8 @@ async def outlast(future: "asyncio.Future[Any]", on_cancel: Callable[[], object]
         try:
             with anyio.CancelScope(shield=True) if anyio else nullcontext():
                 await waiter
-        except asyncio.CancelledError:
-            cancelled = True
+        except asyncio.CancelledError as error:
+            cancelled = error
             on_cancel()
     return cancelled
 
@@ -67,7 +70,7 @@ async def to_the_end(work: Coroutine[Any, Any, T], hurry: Callable[[], object] =
     except asyncio.CancelledError:
         hurry()
         await outlast(asyncio.gather(task, return_exceptions=True))
-        raise  # The same error, because an AnyIO scope only catches its own.
+        raise
     return task.result()
 
 

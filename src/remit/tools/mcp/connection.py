@@ -109,8 +109,8 @@ class Connection:
         """Return once nothing of the connection is left, even if cancelled meanwhile."""
         self._lose()
         self._closing = self._closing or asyncio.create_task(self._close())
-        if await outlast(self._closing):
-            raise asyncio.CancelledError
+        if cancelled := await outlast(self._closing):
+            raise cancelled
 
     async def _close(self) -> None:
         if self._requests:

@@ -1,4 +1,4 @@
-"""Time a large journal: python -m tests.journals.measure [RUNS]"""
+"""Time a large journal: python -m bench.journal [RUNS]"""
 
 import asyncio
 import os
@@ -9,30 +9,39 @@ import time
 from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 
-from remit import audit
+from msgspec import Raw
+
+from remit import Rule, Rulebook, audit
+from remit.checking import Replay
 from remit.core import chain
 from remit.core import records as r
 from remit.core.fold import CaseState
-from remit.core.messages import Prompt, Turn
+from remit.core.messages import Prompt, Proposal, Turn
 from remit.core.summaries import Index
 from remit.journals import open_journal
 from remit.ports import Batch, Tokens
+from remit.rules import arg
 from tests.audit.history import collect
 from tests.postgres import Postgres
 
 LOST = 20
+STRICTER = Rulebook({"refund": Rule(when=arg("cents").lt(990))})
 
 
 def batch(n, total):
-    """A run of one model call. They are spread over 10 agents, 3 models and 90 days."""
+    """A run of one model call and one write. They span 10 agents, 3 models and 90 days."""
     case, run_id, model = CaseState(f"order-{n}"), f"run_{os.urandom(8).hex()}", f"model-{n % 3}"
     at = datetime(2030, 1, 1, tzinfo=UTC) + timedelta(days=90) * n / total
     task = Prompt(f"Order {n} arrived broken, and the customer would like a refund. " * 3)
     commission = r.Commission(case.case_id, f"support-{n % 50}")
+    cents = f'{{"cents":{n % 1000}}}'
     records = [
-        r.Started("owner", f"agent-{n % 10}", (), task, commission),
+        r.Started("owner", f"agent-{n % 10}", ("refund",), task, commission),
         r.Called(1, 1, model),
         r.Returned(1, model, Tokens(1000, 50, 0), 1500),
+        r.Proposed(Turn(proposals=(Proposal("refund", cents, "call"),))),
+        r.Intent(1, f"effect_{n}", Raw(cents)),
+        r.Outcome(f"effect_{n}", "performed"),
         r.Proposed(Turn("Done.")),
         r.Stopped(r.Status.COMPLETED if n % 1000 else r.Status.FAILED, "It is done.", "Done."),
     ]
@@ -73,6 +82,7 @@ async def measure(where, total):
         ("usage by run", 1, lambda: drain(audit.usage(journal, "run"))),
         ("heads", 1, lambda: drain(audit.heads(journal))),
         ("verify", 1, lambda: audit.verify(journal)),
+        ("replay", 1, lambda: collect(Replay(journal, STRICTER))),
         ("export", 1, lambda: drain(audit.export(journal))),
         ("forget", 1, lambda: audit.forget(journal, "order-1", by="legal")),
     ]:
@@ -82,6 +92,7 @@ async def measure(where, total):
             result = await work()
             times.append(1000 * (time.perf_counter() - began))
         assert name != "verify" or result
+        assert name != "replay" or len(result) == total // 100
         print(f"  {name:20}{statistics.median(times):9.0f} ms (least {min(times):.0f})", flush=True)
     await journal.aclose()
 
