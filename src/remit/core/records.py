@@ -37,7 +37,10 @@ class Status(StrEnum):
     @property
     def waiting(self) -> bool:
         """Whether the run holds a request open until someone answers."""
-        return self in (Status.NEEDS_APPROVAL, Status.NEEDS_EVIDENCE, Status.IN_DOUBT)
+        return self in WAITING
+
+
+WAITING = (Status.NEEDS_APPROVAL, Status.NEEDS_EVIDENCE, Status.IN_DOUBT)
 
 
 def implicit_case(run_id: str) -> str:

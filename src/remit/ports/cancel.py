@@ -74,6 +74,12 @@ async def to_the_end(work: Coroutine[Any, Any, T], hurry: Callable[[], object] =
     return task.result()
 
 
+def raise_if_cancelling() -> None:
+    """A thread is awaited through a cancellation, which then comes no second time. Raise it now."""
+    if (task := asyncio.current_task()) and task.cancelling():
+        raise asyncio.CancelledError
+
+
 def wake(waiter: "asyncio.Future[None]", _cause: object = None) -> None:
     """Complete a future that may already have been cancelled or woken."""
     if not waiter.done():

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from remit import Agent, CancelToken, Limits, Reply, Report, Run, Runtime, Status, UsageError
 from remit.core import values
+from remit.core.records import WAITING
 from remit.engine.decisions import storable
 from remit.hosts.serving import Terms, limits_of
 from remit.options import RunOptions
@@ -22,7 +23,7 @@ from remit.ports.cancel import outlast
 KEY = "remit.mcp"
 """In a run's metadata, the key that it was proposed with."""
 MAX_LIVE = 256
-_UNFINISHED = (None, *(status for status in Status if status.waiting))
+_UNFINISHED = (None, *WAITING)
 
 
 class _Call(NamedTuple):

@@ -9,16 +9,15 @@ from typing import NoReturn
 
 from temporalio.client import Client
 
-from remit import Status
 from remit.core import records as r
 from remit.core.errors import describe
+from remit.core.records import WAITING
 from remit.hosts.temporal.scheduler import unless_absent
 from remit.hosts.temporal.workflow import RunWorkflow, workflow_id
 from remit.ports import Entry, Journal
 
 LAP_SECONDS = 0.5
 _KINDS = {kind.__name__ for kind in (r.ApprovalDecided, r.Submitted, r.Outcome)}
-_WAITING = [status for status in Status if status.waiting]
 
 
 def has_news(entries: Iterable[Entry], run_id: str) -> bool:
@@ -55,7 +54,7 @@ class Watch:
             await asyncio.sleep(min(max(LAP_SECONDS, 4 * (time.monotonic() - began)), 10))
 
     async def _lap(self) -> None:
-        rows = await self._journal.runs(statuses=_WAITING, children=False)
+        rows = await self._journal.runs(statuses=WAITING, children=False)
         waiting = {(row.run_id, row.case_id) for row in rows if row.agent in self._agents}
         for run in waiting | self._read.keys():
             (run_id, case_id), after = run, self._read.get(run, 0)

@@ -13,7 +13,8 @@ from heapq import nsmallest
 
 from msgspec import Struct
 
-from remit import JournalError, Status
+from remit import JournalError
+from remit.core.records import WAITING
 from remit.hosts.web.cases import Cases
 from remit.hosts.web.waits import Wait, waits
 from remit.ports import Journal
@@ -22,7 +23,6 @@ PAGE_WAITS = 20
 LAP_CASES = 200
 """How many cases each lap asks for news, in turn. The ones on a page are always asked."""
 TOGETHER_CASES = 20
-_WAITING = [status for status in Status if status.waiting]
 
 
 class _Known(Struct, gc=False):
@@ -64,7 +64,7 @@ class Inbox:
         """Take in the runs that have begun or ceased to wait."""
         async with self._lapping:
             began = time.monotonic()
-            found = await self._journal.runs(statuses=_WAITING)
+            found = await self._journal.runs(statuses=WAITING)
             rows = {(row.case_id, row.run_id, row.updated_at) for row in found}
             waiting = {row.case_id for row in found}
             self._known = {name: one for name, one in self._known.items() if name in waiting}

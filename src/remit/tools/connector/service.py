@@ -14,6 +14,7 @@ from remit.core.actions import Action
 from remit.core.errors import Refused, RemitError, UsageError
 from remit.credentials import Secrets
 from remit.ports import AdmittedRequest
+from remit.ports.cancel import raise_if_cancelling
 from remit.ports.effects import Context
 from remit.tools.connector.operation import Operation, Template
 
@@ -141,9 +142,7 @@ class Connector:
                 if not isinstance(given, Mapping):
                     raise UsageError("credentials= must return a mapping of headers")
                 headers = http.checked_headers(given, "the credentials")
-            # A sync function is awaited through a cancellation, which then comes no second time.
-            if (task := asyncio.current_task()) and task.cancelling():
-                raise asyncio.CancelledError
+            raise_if_cancelling()
         except asyncio.CancelledError:
             why = "it was stopped first"
         except (Refused, UsageError) as error:

@@ -7,6 +7,7 @@ from importlib.util import find_spec
 from typing import Any, TypeVar, cast
 
 from remit.core.errors import missing_extra
+from remit.ports.cancel import raise_if_cancelling
 from remit.ports.resources import Resources
 
 T = TypeVar("T")
@@ -34,6 +35,5 @@ async def load_sdk(resources: Resources) -> None:
 async def in_thread(resources: Resources, function: Callable[..., T], *args: Any) -> T:
     """Call `function` in a thread. A cancellation is raised once it has returned."""
     result = await resources.call(function, *args)
-    if (task := asyncio.current_task()) and task.cancelling():
-        raise asyncio.CancelledError
+    raise_if_cancelling()
     return cast(T, result)
