@@ -57,6 +57,9 @@ class MemoryJournal:
     async def read(self, case_id: str, after: int = 0) -> Sequence[Entry]:
         return self._cases.get(case_id, [])[after:]
 
+    async def read_first(self, case_ids: Sequence[str]) -> Sequence[Sequence[Entry]]:
+        return [await self.read(case_ids[0])]
+
     async def find(self, key: str) -> str | None:
         return self._keys.get(key)
 
