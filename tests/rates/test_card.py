@@ -50,31 +50,43 @@ def test_only_the_exact_name_is_priced():
     assert RateCard(card()).price("m-preview") is None
 
 
+TIER = RATES | {"above_input_tokens": 5}
+
+
 @pytest.mark.parametrize(
-    ("bad", "message"),
+    ("bad", "on_the_line", "message"),
     [
-        (card({"source": " "}), r"\$\.source"),
-        (card({"as_of": "2026-8-24"}), r"\$\.as_of"),
-        (card({"as_of": "2026-02-30"}), r"\$\.as_of"),
-        (card({"currency": "EUR"}), "currency"),
-        (card(input_usd=1), 'model "m".*input_usd'),
-        (card({"asof": "2026-08-24"}), 'did you mean "as_of"'),
-        (card(output_usd_per_mtoken=1), 'did you mean "output_usd_per_mtok"'),
-        (card(tiers=[RATES | {"above_tokens": 5}]), 'did you mean "above_input_tokens"'),
-        (card(input_usd_per_mtok=-1), "0 or more"),
-        (card(input_usd_per_mtok=0.0000001), "six decimal places"),
-        (card(input_usd_per_mtok="1e-99999999"), "six decimal places"),
-        (card(input_usd_per_mtok="1.00000000000000000000000000000001"), "six decimal places"),
-        (card(input_usd_per_mtok="NaN"), "0 or more"),
-        (card(input_usd_per_mtok="1,25"), "input_usd_per_mtok"),
-        (card(input_usd_per_mtok=True), "input_usd_per_mtok"),
-        (card(tiers=[RATES | {"above_input_tokens": 5}] * 2), "two tiers"),
+        (card({"source": " "}), '"source"', '"source" must be text'),
+        (card({"as_of": "2026-8-24"}), '"as_of"', '"as_of" must be a date'),
+        (card({"as_of": "2026-02-30"}), '"as_of"', '"as_of" must be a date'),
+        (card({"currency": "EUR"}), '"currency"', "choose from source, as_of, models"),
+        (card({"asof": "2026-08-24"}), '"asof"', 'did you mean "as_of"'),
+        (card({"models": [RATES]}), '"models"', '"models" must be a mapping'),
+        (card({"models": {"a": RATES, "b": 3}}), '"b"', "must be a mapping"),
+        (card({"models": {"a": RATES, 'b{,"': {}}}), '"b{', '"input_usd_per_mtok" is missing'),
+        (card(output_usd_per_mtoken=1), "mtoken", 'did you mean "output_usd_per_mtok"'),
+        (card(input_usd_per_mtok=-1), "-1", "0 or more"),
+        (card(input_usd_per_mtok=0.0000001), "1e-07", "six decimal places"),
+        (card(input_usd_per_mtok="1e-99999999"), "1e-9", "six decimal places"),
+        (card(input_usd_per_mtok=f"1.{'0' * 31}1"), "1.000", "six decimal places"),
+        (card(input_usd_per_mtok="NaN"), "NaN", "0 or more"),
+        (card(input_usd_per_mtok=float("inf")), "Infinity", "under a billion"),
+        (card(input_usd_per_mtok="1,25"), "1,25", '"input_usd_per_mtok" must be a number'),
+        (card(input_usd_per_mtok=True), "true", '"input_usd_per_mtok" must be a number'),
+        (card(tiers=[TIER, RATES | {"above_tokens": 6}]), "above_tok", 'mean "above_input_tokens"'),
+        (card(tiers=[TIER, TIER]), "above_input", "two tiers"),
+        (card(tiers=[TIER, {}]), "{}", "is missing"),
+        (card(tiers=[TIER, 7]), '"tiers"', "must be a mapping"),
     ],
 )
-def test_a_card_with_any_fault_is_refused_whole(bad, message):
-    with pytest.raises(UsageError, match=message) as refusal:
+def test_a_card_with_any_fault_is_refused_at_its_line(tmp_path, bad, on_the_line, message):
+    with pytest.raises(UsageError, match=rf"^The rate card\[.{{,80}}\]: .{{,50}}{message}"):
         RateCard(bad)
-    assert len(str(refusal.value)) < 300
+    lines = ["/* Our prices,", 'in {"dollars": [] */', *json.dumps(bad, indent=1).split("\n")]
+    line = max(number for number, text in enumerate(lines, 1) if on_the_line in text)
+    (path := tmp_path / "rates.json").write_bytes("\r\n".join(lines).encode())
+    with pytest.raises(UsageError, match=rf"rates\.json:{line}: .{{,50}}{message}"):
+        RateCard.load(path)
 
 
 def test_a_file_loads_as_people_save_it(tmp_path):
@@ -87,18 +99,19 @@ def test_a_file_loads_as_people_save_it(tmp_path):
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        (None, "cannot read"),
-        (b"{\n,", "line 2"),
-        (json.dumps(card()).replace("other", "m").encode(), '"m" appears twice'),
-        (json.dumps(card()).encode("utf-16"), "UTF-8"),
-        (b" " * (8 * 2**20 + 1), "over the limit"),
+        (None, " cannot read"),
+        (b"{\n,", "2: this is not JSON"),
+        (b'{"models": {"m": {},\n"\\u006d": {}}}', r'2: duplicate key "m" \(first on line 1'),
+        (b'{\n\n"source": "caf\xe9"}', "3: this is not UTF-8"),
+        (b" " * (8 * 2**20 + 1), " the file is over the limit"),
+        (b"[" * 10**6, " this is nested too deep"),
     ],
-    ids=["missing", "malformed", "duplicate", "utf-16", "huge"],
+    ids=["missing", "malformed", "duplicate", "latin-1", "huge", "deep"],
 )
 def test_a_bad_file_is_named_with_the_cause(tmp_path, data, message):
     if data:
         (tmp_path / "rates.json").write_bytes(data)
-    with pytest.raises(UsageError, match=rf"rates\.json: .*{message}"):
+    with pytest.raises(UsageError, match=rf"rates\.json:{message}"):
         RateCard.load(tmp_path / "rates.json")
 
 
@@ -107,3 +120,16 @@ def test_a_rate_is_exact_as_a_number_and_as_text(pico):
     rate = Decimal(pico).scaleb(-6)
     for spelling in (str(rate), float(rate)):
         assert RateCard(card(input_usd_per_mtok=spelling)).price("m").tiers[0].input == pico
+
+
+KEYS = st.sampled_from([*card(), *TIER, "tiers"]) | st.text('"\\{[,:\n', max_size=3)
+DATA = st.recursive(KEYS | st.integers(), lambda x: st.lists(x) | st.dictionaries(KEYS, x))
+
+
+@given(DATA)
+def test_any_other_json_is_refused_at_a_line(tmp_path_factory, data):
+    path = tmp_path_factory.getbasetemp() / "any.json"
+    for bad in (data, card({"models": {"m": data}}), card(tiers=[data])):
+        path.write_text(json.dumps(bad, indent=1))
+        with pytest.raises(UsageError, match=r"any\.json:\d+: (?!duplicate)"):
+            RateCard.load(path)

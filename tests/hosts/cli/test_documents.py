@@ -166,12 +166,15 @@ def test_init_writes_files_that_validate_and_are_never_overwritten(write):
 def test_validate_needs_no_credential_and_reports_every_file(write, rates):
     files = sorted((EXAMPLES / "configured").iterdir())
     bad = [write("a.yaml", f"{HEAD}tool: []"), write("b.json", "{")]
+    bad += [write("c.json", '{"source": "a",\n"as_of": "May"}'), write("d.json", '{"models": 1}')]
     ran = remit("validate", *files, rates, *bad, "--deployment", files[2], "--json")
     assert (ran.code, ran.json["valid"]) == (2, [*map(str, files), str(rates)])
     assert {(one["file"], one["line"]) for one in ran.json["faults"]} >= {
         ("a.yaml", 4),
         ("b.json", 1),
+        ("c.json", 2),
     }
+    assert 'd.json:1: the key "source" is missing' in ran.json["error"]["message"]
 
 
 def test_doctor_names_each_fix_and_shows_no_secret(write):

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from remit import RateCard, UsageError
+from remit import RateCard
 from remit.documents import Deployment, Document, DocumentError, load_rulebook, load_workflow
 from remit.documents.agents import Unregistered
 from remit.documents.reader import Fault
@@ -13,6 +13,7 @@ from remit.hosts.cli.commands import run
 from remit.hosts.cli.invocation import Invocation, subcommand
 from remit.hosts.cli.location import load_deployment
 from remit.hosts.cli.reply import MISUSED, Reply
+from remit.rates.card import CardError
 
 
 @subcommand
@@ -52,12 +53,11 @@ def _check(file: str, deployment: Deployment) -> str:
     if stated.startswith("remit.workflow"):
         load_workflow(file)
         return "workflow"
-    if stated == "None" and any(document.at(key).data for key in ("as_of", "source")):
+    if stated == "None" and any(document.at(key).data for key in ("as_of", "source", "models")):
         try:
             RateCard.load(file)
-        except UsageError as error:
-            document.fault(str(error).removeprefix(file).lstrip(":, "))
-        document.settle()
+        except CardError as error:
+            raise DocumentError([Fault(file, error.line, error.problem)]) from None
         return "rate card"
     agent = run.load(document, deployment).definition
     names = [one.name for one in agent.toolsets if isinstance(one, Unregistered)]
