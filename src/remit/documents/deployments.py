@@ -49,6 +49,7 @@ class Deployment:
         """What it states."""
         self.path: Path | None = None
         self.is_dry = False
+        self._asks_models = True
         self._document = Document.of({}, "deployment")
 
     @classmethod
@@ -67,6 +68,12 @@ class Deployment:
         dry = copy(self)
         dry.is_dry = True
         return dry
+
+    def for_tools(self) -> Self:
+        """Return a copy for a host that asks no model, in which only the models are stand-ins."""
+        for_tools = copy(self)
+        for_tools._asks_models = False
+        return for_tools
 
     def __repr__(self) -> str:
         return f"<Deployment {self.path or 'without a file'}>"
@@ -155,6 +162,8 @@ class Deployment:
 
     def provider(self, model: str, **settings: Any) -> Wire:
         """Return the provider of `PREFIX:MODEL`. If any endpoint is listed, it must be one."""
+        if not (self._asks_models or self.is_dry):
+            return self.dry().provider(model, **settings)
         if not (endpoints := self.file.models):
             return self._wire(model, **settings)
         prefix, _, name = model.partition(":")

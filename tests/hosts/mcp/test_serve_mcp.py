@@ -172,6 +172,23 @@ async def test_arguments_are_untrusted_and_counts_span_the_calls():
         assert "child agent" in text(await client.call_tool("aide", {"task": "Go."}))
 
 
+async def test_no_model_s_key_is_read_but_a_tool_s_still_is():
+    Path("ops.toml").write_text(
+        '[models.ours]\nwire = "openai-chat"\nbase_url = "https://model.invalid"\n'
+        'api_key = {env = "MODEL_KEY"}\nheaders.x-team = {file = "absent"}\n'
+        f'[mcp.till]\ncommand = {json.dumps([*TILL, "plain"])}\nenv.PIN = {{env = "TILL_PIN"}}\n'
+    )
+    child = {"type": "child", "agent": {"name": "aide", "model": "ours:m"}}
+    argv = [*CLI, "--deployment", "ops.toml"]
+    document(model="ours:m", tools=[{"type": "files"}, child])
+    async with connect(argv) as client:
+        assert not (await client.call_tool("fs.list")).is_error
+    document(tools=[{"type": "mcp", "name": "till"}])
+    async with wire(*argv) as client:
+        code, err = await client.end()
+    assert (code, "TILL_PIN is not set" in err) == (2, True)
+
+
 async def test_a_call_repeated_after_a_kill_is_in_doubt_and_pays_once():
     Path("kill").touch()
     async with connect(PYTHON) as client:

@@ -15,7 +15,6 @@ from remit.hosts.cli.reply import Reply
 from remit.hosts.cli.settings import Settings
 from remit.hosts.serving import Terms
 from remit.ports import Provider
-from remit.testing import ScriptedProvider
 
 
 @subcommand
@@ -83,5 +82,7 @@ async def command(
 
 
 async def build(settings: Settings, provider: Provider | None, case: str) -> Agent[Any]:
-    """An MCP client brings the model, so the document's is not built and its key is not read."""
-    return await run.build(settings, ScriptedProvider([]), case)
+    """An MCP client brings the model and is offered no child, so no model's key is read."""
+    file, workspace = settings.arguments["file"], settings.arguments["workspace"]
+    deployment = load_deployment(settings.deployment).for_tools()
+    return run.load(Document.read(file), deployment, workspace)
