@@ -29,12 +29,17 @@ _LARGE_BODY_BYTES = 2**18
 
 
 def split_url(url: str, what: str) -> SplitResult:
+    problem = "must be an http:// or https:// URL with a host"
     with suppress(ValueError):
         parts = urlsplit(url)
-        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
-            return parts
+        if parts.scheme in ("http", "https") and parts.hostname:
+            problem = 'needs a port from 1 to 65535 after its host\'s ":"'
+            if parts.netloc.endswith(":"):
+                problem += ", and has none. If a variable gives the port, set it"
+            elif parts.port != 0:
+                return parts
     # The value stays out of the message, since it may be a key in the wrong place.
-    raise UsageError(f"{what} must be an http:// or https:// URL with a host")
+    raise UsageError(f"{what} {problem}")
 
 
 def checked_headers(headers: Mapping[str, str], what: str = "headers=") -> dict[str, str]:
