@@ -104,7 +104,7 @@ def test_high_risk_needs_a_review_of_what_was_read_from_someone_else(change):
 )
 def test_a_higher_limit_is_offered_and_then_kept(change, rates, limit):
     stopped = remit(*change, limit, "--rates", rates)
-    assert (stopped.code, "Limits(" in stopped.text) == (4, False)
+    assert (stopped.code, "limits" in stopped.text.lower()) == (4, False)
     raised = paste(stopped.printed("resume"))
     assert raised.code == 3
     paste(raised.printed("approve"))

@@ -1,6 +1,5 @@
 """What is said when a run has stopped, and the commands that answer each kind of stop."""
 
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -10,6 +9,7 @@ from typing import Any, assert_never
 
 from remit import Approval, Limits, Report, Runtime, Status, UsageError
 from remit.core.facts import same_person
+from remit.core.limits import LimitReached
 from remit.hosts.cli import reply, views
 from remit.hosts.cli.channel import WRITING, Line
 from remit.hosts.cli.invocation import Invocation
@@ -31,7 +31,6 @@ EXIT_CODES = {
     Status.CANCELLED: reply.CANCELLED,
 }
 _USUAL_OUTPUT_TOKENS = 8192
-_RAISE = re.compile(r" To go on, resume with limits=\{'\w+': \.\.\.\}\.$")
 
 
 def ending(cli: Invocation, run: Report) -> Reply:
@@ -62,7 +61,9 @@ async def outermost(runtime: Runtime, run_id: str) -> Report:
 
 def standing(run: Report) -> Iterator[Line]:
     """The status and its reason."""
-    reason = _RAISE.sub("", reason_now(run)) if Settings.of(run) else reason_now(run)
+    reason = reason_now(run)
+    if run.limit and Settings.of(run):  # A command is offered in place of the advice for Python.
+        reason = reason.removesuffix(str(LimitReached(run.limit, detail="")))
     first, _, rest = reason.partition("\n")
     yield [views.status(run.status), f": {first}"]
     yield from views.quoted(rest) if rest else ()
