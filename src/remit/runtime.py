@@ -18,9 +18,9 @@ from remit.core.results import Approval, Effect, Output_co, Report, Run, pending
 from remit.engine import decisions
 from remit.engine.decisions import storable
 from remit.engine.definition import Definition
-from remit.engine.emitter import Queue
 from remit.engine.execution import Execution, Hookup
 from remit.engine.gate import Reply, reply_of
+from remit.engine.outlet import Queue
 from remit.engine.ownership import Job, start
 from remit.engine.preflight import check_call, check_job
 from remit.engine.services import Services, check_name

@@ -85,7 +85,7 @@ class Replay:
             raise no_such_case(self._case)
 
     def covers(self, run: RunState) -> bool:
-        root = run.lineage[-1]
+        root = run.root
         if self._agent is not None:
             return root.started.agent == self._agent
         return not self.rulebook.rules.keys().isdisjoint([*root.actions, *(root.pinned or ())])
@@ -126,7 +126,7 @@ class _Case:
         self, run: RunState, revisions: Mapping[str, str], at: datetime, **more: Any
     ) -> tuple[Scene, Scene]:
         """Under the recorded rulebook, and the new. A child's own rules are in neither."""
-        books = self._recorded(run.lineage[-1]), self._replay.rulebook
+        books = self._recorded(run.root), self._replay.rulebook
         old, new = (
             scene_of(self._case, run, _for_child(book, run), revisions, at, **more)
             for book in books

@@ -91,7 +91,7 @@ def scene_of(
     **more: Any,
 ) -> Scene:
     """Return a case as one of its runs sees it."""
-    root = run.lineage[-1]
+    root = run.root
     opener = next(iter(case.runs)) if root.started.session else root.run_id
     return Scene(
         rulebook=rulebook,

@@ -1,17 +1,17 @@
 """A case's state, as a fold over its records. It applies recorded decisions and makes none."""
 
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
 from datetime import datetime
-from typing import Any, assert_never
+from typing import Any
 
 import msgspec
-from msgspec import Struct, field
+from msgspec import Struct
 
 from remit.core import history
 from remit.core import records as r
 from remit.core.facts import Facts
+from remit.core.limits import Limits
 from remit.core.messages import Message, Prompt, Proposal, Result, Turn
 from remit.core.rulebook import NO_RULES, Rulebook
 from remit.core.usage import Spend
@@ -41,7 +41,7 @@ class RequestState(Struct, eq=False, gc=False):
     """Where its intent and its outcome fall among the case's."""
 
 
-class Tally(Struct):
+class Tally(Struct, gc=False):
     """What counts against a run's limits: its own doings, and all its descendants'."""
 
     model_calls: int = 0
@@ -49,74 +49,75 @@ class Tally(Struct):
     micro_usd: int = 0
     """Both are known usage, plus the reservations of calls whose usage is not known."""
     children: int = 0
-    effects: Counter[str] = field(default_factory=Counter)
+    effects: dict[str, int] = {}
+    """How many of each action were started."""
 
 
-class RunState:
+class RunState(Struct, eq=False, kw_only=True):
     """One run, over every process that it has lived in."""
 
-    def __init__(
-        self,
-        run_id: str,
-        started: r.Started,
-        at: datetime,
-        before: "RunState | None",
-        parent: "RunState | None",
-    ) -> None:
-        self.run_id = run_id
-        self.started = started
-        self.before = before
-        """The run whose conversation it continues."""
-        self.ancestors: list[RunState] = parent.lineage if parent else []
-        self.children: dict[int, RunState] = {}
-        """By the request that started each."""
-        self.rules, self.metadata, self.limits = started.rules, started.metadata, started.limits
-        self.started_at = self.updated_at = at
-        self.actions = started.actions
-        self.pinned: Mapping[str, str] | None = None
-        self.owner: str | None = started.owner
-        self.stopped: r.Stopped | None = None
-        """How it last ended. `None` while it has an owner, live or not."""
+    run_id: str
+    started: r.Started
+    started_at: datetime
+    updated_at: datetime
+    before: "RunState | None" = None
+    """The run whose conversation it continues."""
+    ancestors: "Sequence[RunState]" = ()
+    children: "dict[int, RunState]" = {}
+    """By the request that started each."""
+    rules: str | None
+    metadata: Mapping[str, Any]
+    limits: Limits | None
+    actions: tuple[str, ...]
+    pinned: Mapping[str, str] | None = None
+    owner: str | None
+    stopped: r.Stopped | None = None
+    """How it last ended. `None` while it has an owner, live or not."""
 
-        # A completed run never grows again, so a long conversation need not be copied at each turn.
-        done = before and before.stopped and before.stopped.status is r.Status.COMPLETED
-        take: Callable[[Any], Any] = (lambda shared: shared) if done else copy
-        self.history: list[Message] = take(before.history) if before else []
-        self.history.append(started.task)
-        self.conversation: list[RequestState] = take(before.conversation) if before else []
-        """The requests of its conversation so far. Request N is at N - 1."""
-        self.requests: list[RequestState] = []
-        """Its own."""
-        self.proposal_ids: set[str] = take(before.proposal_ids) if before else set()
-        self.shortened: bool = before.shortened if before else False
-        """Whether the history holds less than the journal does."""
-        self.told: dict[str, str] = dict(before.told) if before else {}
-        self.compactions: int = before.compactions if before else 0
-        self.measured: dict[str, tuple[int, int]] = dict(before.measured) if before else {}
-        """For each series of requests, the latest one's bound and the input that it was billed."""
+    history: list[Message] = []
+    conversation: list[RequestState] = []
+    """The requests of its conversation so far. Request N is at N - 1."""
+    requests: list[RequestState] = []
+    """Its own."""
+    proposal_ids: set[str] = set()
+    shortened: bool = False
+    """Whether the history holds less than the journal does."""
+    told: dict[str, str] = {}
+    compactions: int = 0
+    measured: dict[str, tuple[int, int]] = {}
+    """For each series of requests, the latest one's bound and the input that it was billed."""
 
-        self.labels: list[str | None] = []
-        """One for each step taken."""
-        self.turn: list[RequestState] = []
-        """The latest turn's requests, until all are answered."""
-        self.idle = 0
-        """Steps since the last one that made progress."""
-        self.refusal = ""
-        """The latest refusal in those steps."""
-        self.reads: set[int] = set()
-        self.tally = Tally()
-        self.served: dict[str, dict[str, bool]] = parent.served if parent else {}
-        """Who has answered for each requested model in the tree, and whether it wrote a cache."""
+    labels: list[str | None] = []
+    """One for each step taken."""
+    turn: list[RequestState] = []
+    """The latest turn's requests, until all are answered."""
+    idle: int = 0
+    """Steps since the last one that made progress."""
+    refusal: str = ""
+    """The latest refusal in those steps."""
+    reads: set[int] = set()
+    tallies: tuple[Tally, ...]
+    """Its own, and then its ancestors'."""
+    served: dict[str, dict[str, bool]] = {}
+    """Who has answered for each requested model in the tree, and whether it wrote a cache."""
 
-        self.spends: list[Spend] = []
-        """Its own, without its children's."""
-        self.calls: dict[int, tuple[r.Called, Spend]] = {}
-        """The model calls that have not returned."""
+    spends: list[Spend] = []
+    """Its own, without its children's."""
+    calls: dict[int, tuple[r.Called, Spend]] = {}
+    """The model calls that have not returned."""
+
+    @property
+    def tally(self) -> Tally:
+        return self.tallies[0]
 
     @property
     def lineage(self) -> "list[RunState]":
         """This run, its parent, and so on up to the root."""
         return [self, *self.ancestors]
+
+    @property
+    def root(self) -> "RunState":
+        return self.ancestors[-1] if self.ancestors else self
 
     def tree(self) -> "Iterator[RunState]":
         yield self
@@ -138,7 +139,13 @@ class RunState:
     def final_turn(self) -> Turn | None:
         """The proposal to finish, if that is what awaits an answer."""
         last = self.history[-1]
-        return last if isinstance(last, Turn) and not last.proposals else None
+        return last if type(last) is Turn and not last.proposals else None
+
+    def charge(self, calls: int, tokens: int, micro_usd: int) -> None:
+        for tally in self.tallies:
+            tally.model_calls += calls
+            tally.tokens += tokens
+            tally.micro_usd += micro_usd
 
     def answer(self, request: RequestState, text: str, *, error: bool) -> None:
         if request.answer is not None:
@@ -187,170 +194,233 @@ class CaseState:
         return msgspec.json.decode(self.adopted[run.rules].rulebook, type=Rulebook)
 
     def apply(self, record: r.Record, run_id: str, at: datetime) -> None:
-        match record:
-            case r.Called() | r.Returned() | r.Reported():
-                _charge(self.runs[run_id], record, at)
-            case r.Outcome():
-                self._settle(self.effects[record.effect_id], record)
-            case r.Started():
-                if not self.runs:
-                    self.facts.inputs = record.inputs
-                before = self.sessions.get(record.session) if record.session else None
-                parent = self.runs[record.parent[0]] if record.parent else None
-                run = self.runs[run_id] = RunState(run_id, record, at, before, parent)
-                if record.session:
-                    self.sessions[record.session] = run
-                if parent and record.parent:
-                    parent.children[record.parent[1]] = run
-                self.latest = run.lineage[-1]
-            case r.RulesAdopted():
-                self.adopted[record.digest] = record
-            case r.Submitted(evidence):
-                self.facts.add([evidence])
-            case r.ApprovalDecided():
-                self.approvals[record.id].decided = record
-            case r.Forgotten():
-                self.__init__(self.case_id)  # type: ignore[misc]
-                self.facts.outcome = FORGOTTEN
-            case _:
-                run = self.runs[run_id]
-                run.updated_at = at
-                self._apply_to(run, record, at)
-
-    def _apply_to(self, run: RunState, record: "_RunRecord", at: datetime) -> None:
-        match record:
-            case r.Proposed(turn, label):
-                run.labels.append(label)
-                run.idle += 1
-                run.history.append(turn)
-                run.turn = [
-                    RequestState(run.run_id, number, len(run.labels), proposal, at)
-                    for number, proposal in enumerate(turn.proposals, len(run.conversation) + 1)
-                ]
-                run.conversation += run.turn
-                run.requests += run.turn
-                run.proposal_ids.update([proposal.id for proposal in turn.proposals])
-            case r.Intent():
-                request = self.effects[record.effect_id] = run.conversation[record.request - 1]
-                request.intent, request.sender = record, run.owner
-                request.began = self.ticks = self.ticks + 1
-                for one in run.lineage:
-                    one.tally.effects[request.proposal.action] += 1
-                    one.tally.children += record.effect == "child"
-                if record.once:
-                    self.facts.once.add(record.once)
-                if record.effect == "write":
-                    self.writing = request
-                    self.write_marks += 1
-            case r.Resent(effect_id):
-                request = self.effects[effect_id]
-                request.sender, request.resent = run.owner, True
-            case r.Refusal(number, reason):
-                run.answer(run.conversation[number - 1], reason, error=True)
-            case r.Told(text, standings):
-                run.refusal = text.removeprefix("[Remit] ") if run.final_turn else run.refusal
-                run.history.append(Prompt(text))
-                run.told.update(standings)
-            case r.Compacted():
-                run.history = history.compact(run.history, run.started.task, record)
-                run.shortened = True
-                run.compactions += 1
-                if record.drop:
-                    run.told.clear()
-            case r.ApprovalAsked():
-                request = self.approvals[record.id] = run.conversation[record.request - 1]
-                request.asked, request.asked_at, request.decided = record, at, None
-            case r.Resumed(owner, actions):
-                if run.stopped and run.stopped.status is r.Status.BLOCKED:
-                    run.idle = 0
-                run.owner, run.actions, run.stopped = owner, actions, None
-                run.rules, run.metadata = record.rules, {**run.metadata, **record.metadata}
-                run.limits = record.limits or run.limits
-                self.latest = run.lineage[-1]
-                run.calls.clear()
-                for request in run.open:
-                    if request.intent and request.intent.effect == "read":
-                        # An interrupted read starts over, without the approval that it used.
-                        request.intent = request.sender = request.asked = request.decided = None
-            case r.Pinned():
-                run.pinned = record.actions
-            case r.Stopped():
-                run.owner, run.stopped = None, record
-                self.revisions |= record.revisions
-                self.facts.outcome = self.facts.outcome or record.outcome
-            case _:
-                assert_never(record)
-
-    def _settle(self, request: RequestState, outcome: r.Outcome) -> None:
-        run, intent = self.runs[request.run_id], request.intent
-        assert intent is not None
-        request.outcome, request.sender = outcome, None
-        request.ended = self.ticks = self.ticks + 1
-        self.write_marks += intent.effect == "write"
-        if outcome.status == "unknown":
-            return
-        if self.writing is request:
-            self.writing = None
-        if outcome.status == "refused":
-            self.facts.once.discard(intent.once or "")
-            run.answer(request, outcome.reason, error=True)
-            return
-
-        self.performed.append(request)
-        self.facts.mark(request.proposal.action)
-        self.facts.add(outcome.evidence)
-        if intent.effect == "write":
-            self.facts.move(intent.subjects)
-            self.facts.once.update([intent.once] if intent.once else [])
-            run.idle = 0
+        if transition := _OF_A_RUN.get(type(record)):
+            run = self.runs[run_id]
+            run.updated_at = at
+            transition(self, run, record)
         else:
-            seen = (request.proposal.action, bytes(intent.arguments), bytes(outcome.result))
-            read = hash((*seen, self.facts.revision, *intent.revisions.values()))
-            run.idle = run.idle if read in run.reads else 0
-            run.reads.add(read)
-        text = outcome.reason or history.text_of(outcome.result)
-        if outcome.shown is not None:
-            text, run.shortened = history.preview(text, request.number, outcome.shown), True
-        run.answer(request, text, error=False)
+            _OF_THE_CASE[type(record)](self, record, run_id, at)
 
 
-_RunRecord = (
-    r.Resumed
-    | r.Pinned
-    | r.Stopped
-    | r.Told
-    | r.Proposed
-    | r.Compacted
-    | r.Refusal
-    | r.ApprovalAsked
-    | r.Intent
-    | r.Resent
-)
+def _started(case: CaseState, record: r.Started, run_id: str, at: datetime) -> None:
+    if not case.runs:
+        case.facts.inputs = record.inputs
+    run = RunState(
+        run_id=run_id,
+        started=record,
+        started_at=at,
+        updated_at=at,
+        rules=record.rules,
+        metadata=record.metadata,
+        limits=record.limits,
+        actions=record.actions,
+        owner=record.owner,
+        tallies=(Tally(),),
+    )
+    if record.parent:
+        parent = case.runs[record.parent[0]]
+        parent.children[record.parent[1]] = run
+        run.ancestors, run.served = parent.lineage, parent.served
+        run.tallies += parent.tallies
+    if record.session:
+        if before := case.sessions.get(record.session):
+            _continue(run, before)
+        case.sessions[record.session] = run
+    run.history.append(record.task)
+    case.runs[run_id], case.latest = run, run.root
 
 
-def _charge(run: RunState, record: r.Called | r.Returned | r.Reported, at: datetime) -> None:
-    run.updated_at = at
-    if isinstance(record, r.Called):
-        run.spends.append(Spend(record.step, at, record.model))
-        run.calls[record.call] = (record, run.spends[-1])
-        tokens, cost = record.reserved_tokens, record.reserved_micro_usd
+def _continue(run: RunState, before: RunState) -> None:
+    # A completed run never grows again, so a long conversation need not be copied at each turn.
+    done = before.stopped and before.stopped.status is r.Status.COMPLETED
+    take: Callable[[Any], Any] = (lambda shared: shared) if done else copy
+    run.before, run.history = before, take(before.history)
+    run.conversation, run.proposal_ids = take(before.conversation), take(before.proposal_ids)
+    run.shortened, run.compactions = before.shortened, before.compactions
+    run.told, run.measured = dict(before.told), dict(before.measured)
+
+
+def _outcome(case: CaseState, outcome: r.Outcome, *_: object) -> None:
+    request = case.effects[outcome.effect_id]
+    run, intent, facts = case.runs[request.run_id], request.intent, case.facts
+    assert intent is not None
+    request.outcome, request.sender = outcome, None
+    request.ended = case.ticks = case.ticks + 1
+    case.write_marks += intent.effect == "write"
+    if outcome.status == "unknown":
+        return
+    if case.writing is request:
+        case.writing = None
+    if outcome.status == "refused":
+        facts.once.discard(intent.once or "")
+        run.answer(request, outcome.reason, error=True)
+        return
+
+    case.performed.append(request)
+    facts.mark(request.proposal.action)
+    facts.add(outcome.evidence)
+    if intent.effect == "write":
+        facts.move(intent.subjects)
+        if intent.once:
+            facts.once.add(intent.once)
+        run.idle = 0
     else:
-        used, paid, held = record.tokens, record.cost_micro_usd, (0, 0)
-        if isinstance(record, r.Returned):
-            called, spend = run.calls.pop(record.call)
-            spend.model, spend.tokens, spend.cost_micro_usd = record.model, used, paid
-            held = called.reserved_tokens, called.reserved_micro_usd
-            paid = record.at_most_micro_usd if paid is None else paid
-            if used and used.input_tokens:
-                served = run.served.setdefault(called.model, {})
-                served[record.model] = served.get(record.model) or bool(used.cache_write_tokens)
-                if called.series:
-                    run.measured[called.series] = called.bound, used.input_tokens
-        else:
-            run.spends.append(Spend(record.step, at, None, used, paid))
-        tokens = 0 if used is None else used.input_tokens + used.output_tokens - held[0]
-        cost = 0 if paid is None else paid - held[1]
-    for one in run.lineage:
-        one.tally.model_calls += isinstance(record, r.Called)
-        one.tally.tokens += tokens
-        one.tally.micro_usd += cost
+        seen = (request.proposal.action, bytes(intent.arguments), bytes(outcome.result))
+        read = hash((*seen, facts.revision, *intent.revisions.values()))
+        run.idle = run.idle if read in run.reads else 0
+        run.reads.add(read)
+    text = outcome.reason or history.text_of(outcome.result)
+    if outcome.shown is not None:
+        text, run.shortened = history.preview(text, request.number, outcome.shown), True
+    run.answer(request, text, error=False)
+
+
+def _rules_adopted(case: CaseState, record: r.RulesAdopted, *_: object) -> None:
+    case.adopted[record.digest] = record
+
+
+def _submitted(case: CaseState, record: r.Submitted, *_: object) -> None:
+    case.facts.add([record.evidence])
+
+
+def _approval_decided(case: CaseState, record: r.ApprovalDecided, *_: object) -> None:
+    case.approvals[record.id].decided = record
+
+
+def _forgotten(case: CaseState, *_: object) -> None:
+    case.__init__(case.case_id)  # type: ignore[misc]
+    case.facts.outcome = FORGOTTEN
+
+
+def _called(case: CaseState, run: RunState, record: r.Called) -> None:
+    run.spends.append(spend := Spend(record.step, run.updated_at, record.model))
+    run.calls[record.call] = record, spend
+    run.charge(1, record.reserved_tokens, record.reserved_micro_usd)
+
+
+def _returned(case: CaseState, run: RunState, record: r.Returned) -> None:
+    """What is known takes the place of what was reserved."""
+    called, spend = run.calls.pop(record.call)
+    used, paid = record.tokens, record.cost_micro_usd
+    spend.model, spend.tokens, spend.cost_micro_usd = record.model, used, paid
+    if used and used.input_tokens:
+        served = run.served.setdefault(called.model, {})
+        served[record.model] = served.get(record.model) or bool(used.cache_write_tokens)
+        if called.series:
+            run.measured[called.series] = called.bound, used.input_tokens
+    paid = record.at_most_micro_usd if paid is None else paid
+    tokens = 0 if used is None else used.input_tokens + used.output_tokens - called.reserved_tokens
+    run.charge(0, tokens, 0 if paid is None else paid - called.reserved_micro_usd)
+
+
+def _reported(case: CaseState, run: RunState, record: r.Reported) -> None:
+    used, paid = record.tokens, record.cost_micro_usd
+    run.spends.append(Spend(record.step, run.updated_at, None, used, paid))
+    run.charge(0, used.input_tokens + used.output_tokens, paid or 0)
+
+
+def _proposed(case: CaseState, run: RunState, record: r.Proposed) -> None:
+    run.labels.append(record.label)
+    run.idle += 1
+    run.history.append(record.turn)
+    run.turn = []
+    for proposal in record.turn.proposals:
+        number = len(run.conversation) + 1
+        request = RequestState(run.run_id, number, len(run.labels), proposal, run.updated_at)
+        run.turn.append(request)
+        run.conversation.append(request)
+        run.requests.append(request)
+        run.proposal_ids.add(proposal.id)
+
+
+def _intent(case: CaseState, run: RunState, record: r.Intent) -> None:
+    request = case.effects[record.effect_id] = run.conversation[record.request - 1]
+    request.intent, request.sender = record, run.owner
+    request.began = case.ticks = case.ticks + 1
+    action = request.proposal.action
+    for tally in run.tallies:
+        tally.effects[action] = tally.effects.get(action, 0) + 1
+        tally.children += record.effect == "child"
+    if record.once:
+        case.facts.once.add(record.once)
+    if record.effect == "write":
+        case.writing = request
+        case.write_marks += 1
+
+
+def _resent(case: CaseState, run: RunState, record: r.Resent) -> None:
+    request = case.effects[record.effect_id]
+    request.sender, request.resent = run.owner, True
+
+
+def _refusal(case: CaseState, run: RunState, record: r.Refusal) -> None:
+    run.answer(run.conversation[record.request - 1], record.reason, error=True)
+
+
+def _told(case: CaseState, run: RunState, record: r.Told) -> None:
+    run.refusal = record.text.removeprefix("[Remit] ") if run.final_turn else run.refusal
+    run.history.append(Prompt(record.text))
+    run.told.update(record.standings)
+
+
+def _compacted(case: CaseState, run: RunState, record: r.Compacted) -> None:
+    run.history = history.compact(run.history, run.started.task, record)
+    run.shortened = True
+    run.compactions += 1
+    if record.drop:
+        run.told.clear()
+
+
+def _approval_asked(case: CaseState, run: RunState, record: r.ApprovalAsked) -> None:
+    request = case.approvals[record.id] = run.conversation[record.request - 1]
+    request.asked, request.asked_at, request.decided = record, run.updated_at, None
+
+
+def _resumed(case: CaseState, run: RunState, record: r.Resumed) -> None:
+    if run.stopped and run.stopped.status is r.Status.BLOCKED:
+        run.idle = 0
+    run.owner, run.actions, run.stopped = record.owner, record.actions, None
+    run.rules, run.metadata = record.rules, {**run.metadata, **record.metadata}
+    run.limits = record.limits or run.limits
+    case.latest = run.root
+    run.calls.clear()
+    for request in run.open:
+        if request.intent and request.intent.effect == "read":
+            # An interrupted read starts over, without the approval that it used.
+            request.intent = request.sender = request.asked = request.decided = None
+
+
+def _pinned(case: CaseState, run: RunState, record: r.Pinned) -> None:
+    run.pinned = record.actions
+
+
+def _stopped(case: CaseState, run: RunState, record: r.Stopped) -> None:
+    run.owner, run.stopped = None, record
+    case.revisions |= record.revisions
+    case.facts.outcome = case.facts.outcome or record.outcome
+
+
+_OF_THE_CASE: dict[type, Callable[[CaseState, Any, str, datetime], None]] = {
+    r.RulesAdopted: _rules_adopted,
+    r.Started: _started,
+    r.ApprovalDecided: _approval_decided,
+    r.Outcome: _outcome,
+    r.Submitted: _submitted,
+    r.Forgotten: _forgotten,
+}
+_OF_A_RUN: dict[type, Callable[[CaseState, RunState, Any], None]] = {
+    r.Resumed: _resumed,
+    r.Pinned: _pinned,
+    r.Told: _told,
+    r.Compacted: _compacted,
+    r.Called: _called,
+    r.Returned: _returned,
+    r.Reported: _reported,
+    r.Proposed: _proposed,
+    r.Refusal: _refusal,
+    r.ApprovalAsked: _approval_asked,
+    r.Intent: _intent,
+    r.Resent: _resent,
+    r.Stopped: _stopped,
+}
+"""These find their run's `updated_at` already set to the record's time."""

@@ -118,7 +118,7 @@ class _Sources:
 
 def _conversation(run: RunState) -> Iterator[RunState]:
     """The root of the tree, and the runs before it. A child's task is a model's."""
-    earlier: RunState | None = run.lineage[-1]
+    earlier: RunState | None = run.root
     while earlier is not None:
         yield earlier
         earlier = earlier.before

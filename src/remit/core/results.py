@@ -172,7 +172,7 @@ def approval_of(case: CaseState, request: RequestState) -> Approval | None:
         return None
     return Approval(
         id=asked.id,
-        run_id=(run := case.runs[request.run_id]).lineage[-1].run_id,
+        run_id=(run := case.runs[request.run_id]).root.run_id,
         agent=run.started.agent,
         case_id=case.case_id,
         principal=run.started.commission.principal,

@@ -8,7 +8,7 @@ from datetime import UTC, date, datetime
 from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from remit.core import records as r
 from remit.core.fold import CaseState, RunState
@@ -90,26 +90,24 @@ class RunSummary(Struct, frozen=True, kw_only=True):
         return replace(self, principal="", task="", forgotten=True)
 
 
-class Index:
+class Index(Struct, gc=False):
     """What some records of one case change in the journal's keys and run rows."""
 
-    __slots__ = ("claims", "releases", "summary")
-
-    def __init__(self) -> None:
-        self.claims: list[str] = []
-        self.releases: list[str] = []
-        self.summary: RunSummary | None = None
+    claims: list[str] = []
+    releases: list[str] = []
+    summary: RunSummary | None = None
 
     def add(self, case: CaseState, record: r.Record, run_id: str, at: datetime) -> None:
         """Take in a record that `case` has yet to apply."""
+        if type(record) is r.Intent or type(record) is r.Outcome:
+            if record.once:
+                self.claims.append(key("once", record.once))
+            elif type(record) is r.Outcome and record.status != "performed":
+                self._unperformed(case, record)
+            return
         match record:
             case r.Called():
                 pass
-            case r.Intent() | r.Outcome():
-                if record.once:
-                    self.claims.append(key("once", record.once))
-                elif type(record) is r.Outcome and record.status != "performed":
-                    self._unperformed(case, record)
             case r.ApprovalAsked():
                 self.claims.append(key("approval", record.id))
             case r.Started():
@@ -164,9 +162,14 @@ def _spend_of(run: RunState) -> tuple[DaySpend, ...]:
         day, model = spend.at.astimezone(UTC).date(), (spend.model or "")[:TEXT_CHARS]
         groups.setdefault((day, model), []).append(spend)
     return tuple(
-        DaySpend(day=day, model=model, **figures(counts(Totals(**total(spends)), LARGEST)))
+        _storable(DaySpend(day=day, model=model, **total(spends)))
         for (day, model), spends in sorted(groups.items())
     )
+
+
+def _storable(spend: DaySpend) -> DaySpend:
+    fits = max(astuple(spend.at_least)) <= LARGEST
+    return spend if fits else replace(spend, **figures(counts(spend, LARGEST)))
 
 
 def group_spend(runs: Iterable[RunSummary], query: SpendQuery) -> list[GroupSpend]:

@@ -40,7 +40,7 @@ async def _consult(ex: Execution, valid: Valid, capability: str) -> Answer:
         ex.interrupts.check()
         failure = describe(error)
     ex.emit(events.AuthorityFailed, capability, failure)
-    if not ex.emit.heard:
+    if not ex.outlet.heard:
         import logging
 
         logging.getLogger("remit").error("The authority failed on %s: %s", capability, failure)

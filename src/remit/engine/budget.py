@@ -14,7 +14,7 @@ from remit.core.pricing import PICO_PER_MICRO, Price
 from remit.core.records import Called
 from remit.engine.execution import Execution
 from remit.engine.ledger import Decision
-from remit.ports import Bound, ModelRequest, Pass, Provider
+from remit.ports import Bound, ModelRequest, Pass, Provider, Tokens
 
 _DATE = re.compile(r"[-@](\d{4}-\d{2}-\d{2}|\d{8}|\d{4})")
 
@@ -30,6 +30,8 @@ class Budget:
     def __init__(self, ex: Execution) -> None:
         self._ex = ex
         self._tokens, self._micro_usd = ex.limits.tokens, ex.limits.cost_micro_usd
+        self._capped = self._tokens is not None or self._micro_usd is not None
+        """A child's limits are within its parent's, so this covers every run up the line."""
 
     def reported(self, cost_micro_usd: int | None) -> None:
         if cost_micro_usd is None:
@@ -45,6 +47,8 @@ class Budget:
 
     def check(self) -> None:
         """Stop a run that has spent what nothing could reserve for."""
+        if not self._capped:
+            return
         self._check_bounds_held()
         if self._tokens is not None and (left := self._left()[0]) < 0:
             over = f"Reported usage has passed the cap by {-left} tokens."
@@ -62,17 +66,17 @@ class Budget:
 
     async def reserve(self, provider: Provider, request: ModelRequest, step: int) -> Reservation:
         """Count a call, and hold its upper bound against the caps. Raises if it does not fit."""
-        ex, capped = self._ex, self._tokens is not None or self._micro_usd is not None
+        ex, capped = self._ex, self._capped
         bound = _bound(provider, request) if capped else None
         series = self._series(provider, request) if capped else None
 
         def decide() -> Decision[Reservation | None]:
             ex.interrupts.check()
-            self._check_bounds_held()
-            for one in ex.lineage:
-                if (
-                    most := one.limits.model_calls
-                ) is not None and one.run.tally.model_calls >= most:
+            if capped:
+                self._check_bounds_held()
+            for one in () if ex.limits.model_calls is None else ex.lineage:
+                most = one.limits.model_calls
+                if most is not None and one.run.tally.model_calls >= most:
                     raise LimitReached("model_calls", f"The run made its {most} model calls.")
             call = ex.run.tally.model_calls + 1
             if bound is None:
@@ -80,7 +84,7 @@ class Budget:
                 return [called], Reservation(called, ex.limits.output_tokens)
             most_input = self._tighten(series, bound.input_tokens)
             # The host may be the stream's consumer, for which the other calls are waiting.
-            stuck = step == 0 and ex.emit.queue is not None and ex.emit.queue.holds_up
+            stuck = step == 0 and ex.outlet.queue is not None and ex.outlet.queue.holds_up
             waits = bool(ex.reserved) and not stuck
             if (fit := self._fit(provider.model, bound, most_input, waits)) is None:
                 return (), None
@@ -154,11 +158,16 @@ class Budget:
         earlier, billed = self._ex.run.measured[series]
         return min(bound, billed + max(0, bound - earlier))
 
-    def settle(self, called: Called, passes: Sequence[Pass]) -> tuple[int | None, int | None]:
+    def settle(
+        self, called: Called, model: str, used: Tokens, passes: Sequence[Pass]
+    ) -> tuple[int | None, int | None]:
         """Return a call's cost, and failing that its most. Note if the provider broke its bound."""
+        if self._ex.services.rates is None and not self._capped:
+            return None, None
+        passes = passes or [Pass(model, used)]
         prices = [self._price(one.model, called.model) for one in passes]
         cost = _cost(passes, prices)
-        if self._tokens is None and self._micro_usd is None:
+        if not self._capped:
             return cost, None
         most = _cost(passes, [price and price.with_cache_writes() for price in prices])
         tokens, over = sum(one.tokens.input_tokens + one.tokens.output_tokens for one in passes), ""

@@ -1,7 +1,7 @@
 """Performing admitted requests, and recording how each ended."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from contextlib import suppress
 
 import msgspec
@@ -45,8 +45,12 @@ def request_for(ex: Execution, admitted: Admitted) -> AdmittedRequest:
     return request
 
 
-async def perform(ex: Execution, admitted: Admitted) -> Outcome:
+def perform(ex: Execution, admitted: Admitted) -> Awaitable[Outcome]:
     """Start the effect, once, and say how it ended. No error of the effect's escapes."""
+    return (_perform if ex.services.tracer is None else _perform_in_span)(ex, admitted)
+
+
+async def _perform_in_span(ex: Execution, admitted: Admitted) -> Outcome:
     action, intent = admitted.valid.action, admitted.intent
     with ex.span("tool", action.name) as span:
         span.set(effect_id=intent.effect_id, effect=action.effect, arguments=intent.arguments)
@@ -175,7 +179,7 @@ def _news(ex: Execution, outcome: Outcome, *, reclaim: bool) -> list[Outcome]:
 
 
 def announce(ex: Execution, admitted: Admitted, outcome: Outcome) -> None:
-    if ex.emit.heard:
+    if ex.outlet.heard:
         name = admitted.valid.action.name
         result = None if outcome.result is NULL else msgspec.json.decode(outcome.result)
         ex.emit(

@@ -21,9 +21,9 @@ from remit.core.results import Run
 from remit.core.rulebook import NO_RULES
 from remit.core.watching import Watch
 from remit.engine.definition import Definition
-from remit.engine.emitter import Emitter, Outlet, Queue
 from remit.engine.interrupts import Halted, Interrupts
 from remit.engine.ledger import Decision, Ledger
+from remit.engine.outlet import Outlet, Queue
 from remit.engine.reading import READ_ON
 from remit.engine.services import Services
 from remit.ports import Action, EventSink, Model
@@ -85,8 +85,9 @@ class Execution:
         self.interrupts: Interrupts = Interrupts(
             hookup.cancel, parent.interrupts if parent else None
         )
-        outlet = parent.emit.outlet if parent else Outlet(hookup.sink, queue, self.interrupts.halt)
-        self.emit: Emitter = Emitter(run_id, outlet)
+        self.outlet: Outlet = (
+            parent.outlet if parent else Outlet(hookup.sink, queue, self.interrupts.halt)
+        )
         self.children: dict[int, tuple[Execution, asyncio.Task[Run[Any]]]] = {}
         """Those launched by this call, by the request that started each."""
         self.connections: list[AsyncExitStack] = []
@@ -94,7 +95,7 @@ class Execution:
         """The model calls of the whole tree that are under way."""
         self.overspent: str | None = None
         """Why its caps can no longer be kept, if they cannot."""
-        self.guards = (*services.guards, *agent.guards, *guards_of([outlet.sink]))
+        self.guards = (*services.guards, *agent.guards, *guards_of([self.outlet.sink]))
         self.watch: Watch | None = None
         self.running: set[str] = set()
         """The effects that are being performed."""
@@ -145,6 +146,11 @@ class Execution:
         yield self
         for child, _ in self.children.values():
             yield from child.tree()
+
+    def emit(self, kind: Callable[..., events.Event], *fields: Any) -> None:
+        if (outlet := self.outlet).heard:
+            outlet.seq += 1
+            outlet.put(kind(self.run_id, outlet.seq, *fields))
 
     def span(
         self, kind: SpanKind, name: str, parent: object = None
@@ -215,10 +221,10 @@ class Execution:
         await self.ledger.refresh()
 
     async def drain(self) -> None:
-        """Let a slow consumer of the stream catch up."""
-        if self.emit.queue is not None and self.emit.congested:
-            with self.interrupts.scope():
-                await self.emit.queue.room()
+        """Let the stream's consumer catch up, now that the outlet is congested."""
+        assert self.outlet.queue is not None
+        with self.interrupts.scope():
+            await self.outlet.queue.room()
 
     def context(
         self,
@@ -248,7 +254,7 @@ class Execution:
     def _progress(self, effect_id: str, text: str) -> None:
         if asyncio._get_running_loop() is not self.interrupts.loop:
             self.interrupts.loop.call_soon_threadsafe(self._progress, effect_id, text)
-        elif effect_id in self.running and not self.emit.congested:
+        elif effect_id in self.running and not self.outlet.congested:
             # An effect is never made to wait for a consumer, so a slow one misses some output.
             self.emit(events.EffectOutput, effect_id, text)
 

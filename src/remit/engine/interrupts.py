@@ -19,6 +19,9 @@ from remit.ports.cancel import CancelToken
 
 CANCELLED = Stopped(Status.CANCELLED, "The run was cancelled. Resume it to go on.", cancelled=True)
 
+_LONGEST_SLEEP = 60
+"""Less than the usual timeouts, so that the timer which is set first also serves them."""
+
 
 class Halted(RemitError):
     """The run is stopping. `Interrupts.ending` says why."""
@@ -67,9 +70,10 @@ class Interrupts:
         if moment < self.alarm_at:
             if self._alarm is not None:
                 self._alarm.cancel()
-            self.alarm_at = moment
+            now = time.monotonic()
+            delay = min(moment - now, _LONGEST_SLEEP)
+            self.alarm_at = now + delay
             # A cancelled timer keeps its context, and the current one leads to the whole run.
-            delay = moment - time.monotonic()
             self._alarm = self.loop.call_later(delay, self._ring, context=Context())
 
     def _ring(self) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations  # Or each closure would build its annotations at each step.
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from typing import Literal, TypeAlias
 
 from msgspec import Raw, Struct
@@ -47,27 +47,41 @@ _WORDS = {
 
 
 def validate(ex: Execution, number: int) -> Valid | Refuse:
-    request = ex.run.conversation[number - 1]
-    reads_on = ex.run.shortened and request.proposal.action == READ_ON.name
+    request = (run := ex.run).conversation[number - 1]
+    reads_on = run.shortened and request.proposal.action == READ_ON.name
     return admission.validate(request, {READ_ON.name: READ_ON} if reads_on else ex.agent.actions)
 
 
-async def judge(
+def judge(
+    ex: Execution, number: int, valid: Valid | Refuse, acts_on: tuple[type, ...]
+) -> Awaitable[Judgement]:
+    """Judge a request, and record the verdict if it is of a kind in `acts_on`."""
+    return (_judge if ex.services.tracer is None else _judge_in_span)(ex, number, valid, acts_on)
+
+
+async def _judge_in_span(
     ex: Execution, number: int, valid: Valid | Refuse, acts_on: tuple[type, ...]
 ) -> Judgement:
-    """Judge a request, and record the verdict if it is of a kind in `acts_on`."""
     action = ex.run.conversation[number - 1].proposal.action
     # A name that no tool has is a model's text, which does not belong in a span's name.
     with ex.span("admission", action if action in ex.agent.actions else "") as span:
-        judged = await _admit(ex, number, valid, acts_on) if isinstance(valid, Valid) else valid
+        judged = await _judge(ex, number, valid, acts_on)
         span.set(verdict=_WORDS.get(type(judged), "deferred"))
         if isinstance(judged, Admitted | AwaitApproval):
             needed = judged.intent if isinstance(judged, Admitted) else judged
             span.set(capability=needed.capability)
-        if isinstance(judged, Refuse) and Refuse in acts_on:
-            if ex.run.conversation[number - 1].answer is None:
-                await ex.record(Refusal(number, judged.reason))
-            ex.emit(events.RequestRefused, action, judged.reason)
+    return judged
+
+
+async def _judge(
+    ex: Execution, number: int, valid: Valid | Refuse, acts_on: tuple[type, ...]
+) -> Judgement:
+    judged = await _admit(ex, number, valid, acts_on) if isinstance(valid, Valid) else valid
+    if type(judged) is Refuse and Refuse in acts_on:
+        request = ex.run.conversation[number - 1]
+        if request.answer is None:
+            await ex.record(Refusal(number, judged.reason))
+        ex.emit(events.RequestRefused, request.proposal.action, judged.reason)
     return judged
 
 
@@ -75,11 +89,13 @@ async def _admit(ex: Execution, number: int, valid: Valid, acts_on: tuple[type, 
     answer: Answer | None = None
     while True:
         marks = ex.case.write_marks
-        revisions = await ex.observe(valid.arguments.data)
+        revisions = await ex.observe(valid.arguments.data) if ex.agent.revisions else {}
         try:
             verdict = await _commit(ex, number, valid, revisions, marks, answer, acts_on)
         except KeyTaken:
             return await _taken(ex, number, valid, revisions, acts_on)
+        if type(verdict) is Admitted:
+            return verdict
         if not isinstance(verdict, Consult):
             break
         if await _held_elsewhere(ex, valid):
@@ -90,7 +106,7 @@ async def _admit(ex: Execution, number: int, valid: Valid, acts_on: tuple[type, 
     return verdict
 
 
-async def _commit(
+def _commit(
     ex: Execution,
     number: int,
     valid: Valid,
@@ -98,7 +114,7 @@ async def _commit(
     marks: int,
     answer: Answer | None,
     acts_on: tuple[type, ...],
-) -> Judgement | Consult:
+) -> Awaitable[Judgement | Consult]:
     """Admit and record in one transaction, so that nothing can come between them."""
     writes, starts = valid.action.effect == "write", Admit in acts_on
 
@@ -112,20 +128,20 @@ async def _commit(
         if limited := _too_many_children(ex, valid):
             return [Refusal(number, limited.reason)] * (Refuse in acts_on), limited
         verdict = admission.admit(request, valid, ex.scene(revisions), case.case_id, answer)
-        if isinstance(verdict, Admit | Consult) and starts and (over := over_limit(ex, valid)):
+        if starts and type(verdict) in (Admit, Consult) and (over := over_limit(ex, valid)):
             raise over
+        if starts and isinstance(verdict, Admit):
+            intent = _intent(ex, number, valid, verdict, revisions)
+            ex.unsaved = effects.not_started(intent) if writes else None
+            return [intent], Admitted(valid, intent, request.step)
         if isinstance(verdict, Refuse) and Refuse in acts_on:
             if request.decided and not request.decided.approved:
                 return [Refusal(number, verdict.reason)], verdict
             by: _Judge = "authority" if isinstance(answer, Deny) else "rules"
             return [_refusal(request, valid, verdict, by, revisions)], verdict
-        if isinstance(verdict, Admit) and starts:
-            intent = _intent(ex, number, valid, verdict, revisions)
-            ex.unsaved = effects.not_started(intent) if writes else None
-            return [intent], Admitted(valid, intent, request.step)
         return (), verdict
 
-    return await ex.commit(decide, sync=writes)
+    return ex.commit(decide, sync=writes)
 
 
 def _refusal(
@@ -159,12 +175,14 @@ def _intent(
 def over_limit(ex: Execution, valid: Valid) -> LimitReached | None:
     """A limit covers a run with all its descendants, so each run up the line has its say."""
     name = valid.action.name
+    if ex.limits.tool_calls is None and not ex.limits.per_action:
+        return None  # A child's limits are within its parent's.
     for one in ex.lineage:
         started, limits = one.run.tally.effects, one.limits
-        if limits.tool_calls is not None and started.total() >= limits.tool_calls:
+        if limits.tool_calls is not None and sum(started.values()) >= limits.tool_calls:
             return LimitReached("tool_calls", f"The run made its {limits.tool_calls} tool calls.")
-        if name in limits.per_action and started[name] >= limits.per_action[name]:
-            return LimitReached("per_action", f"The run made its {started[name]} calls of {name}.")
+        if name in limits.per_action and (made := started.get(name, 0)) >= limits.per_action[name]:
+            return LimitReached("per_action", f"The run made its {made} calls of {name}.")
     return None
 
 

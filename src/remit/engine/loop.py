@@ -18,7 +18,8 @@ async def drive(ex: Execution, meter: Meter) -> Stopped:
     """Go on until the run has to stop, and say why."""
     while True:
         ex.interrupts.check()
-        await ex.drain()
+        if ex.outlet.congested:
+            await ex.drain()
         run, limits = ex.run, ex.limits
         if run.turn:
             ending = await answer_next(ex)
@@ -30,8 +31,8 @@ async def drive(ex: Execution, meter: Meter) -> Stopped:
         elif len(run.labels) >= limits.steps:
             raise LimitReached("steps", f"The run took its {limits.steps} steps.")
         else:
-            ex.emit(events.StepStarted, len(run.labels) + 1)
-            await take_step(ex, meter)
+            ex.emit(events.StepStarted, number := len(run.labels) + 1)
+            await take_step(ex, meter, number)
             ending = None
         if ending is not None:
             return ending

@@ -1,9 +1,11 @@
 """Every model call of a run: counted before it is sent, retried, and charged when it ends."""
 
 import asyncio
+import operator
 import random
 import time
 from collections.abc import Hashable, Sequence
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -46,9 +48,10 @@ class Meter:
         if window and (estimate := self._estimate()) > 0.8 * window:
             self._compact(0.5 * window / estimate)
         while True:
-            if len(self._catalogue) != len(ex.agent.actions) + ex.run.shortened:
+            run = ex.run
+            if len(self._catalogue) != len(ex.agent.actions) + run.shortened:
                 self._catalogue = [*ex.actions()]
-            messages = [*ex.run.history, Prompt(prompt)] if prompt else ex.run.history
+            messages = [*run.history, Prompt(prompt)] if prompt else run.history
             offered = self._catalogue if tools is None else tools
             request = self.request(messages, ex.agent.instructions, offered, self._memo)
             try:
@@ -57,8 +60,8 @@ class Meter:
                 if error.kind != "overflow" or not self._compact(0.5):
                     raise
             else:
-                if tokens := ex.run.spends[-1].tokens:
-                    self._billed = len(ex.run.history), tokens.input_tokens
+                if tokens := (run := ex.run).spends[-1].tokens:
+                    self._billed = len(run.history), tokens.input_tokens
                 return turn
 
     def _estimate(self) -> int:
@@ -99,59 +102,51 @@ class Meter:
     async def call(
         self, providers: list[Provider], request: ModelRequest, step: int, live: bool
     ) -> Turn:
-        """Try each provider in turn. One that fails moves to the back of the list."""
+        """Try each provider in turn, with retries. One that fails moves to the back of the list."""
         if not providers:
             raise UsageError(f'The agent "{self.ex.agent.name}" has no model. Give it model=.')
-        failures: list[tuple[Provider, ProviderError]] = []
+        ex, queue, attempt, failures = self.ex, providers.copy(), 0, []
         self.in_flight += 1
         try:
-            for provider in list(providers):
+            while queue:
+                provider = queue[0]
                 try:
-                    return await self._retry(provider, request, step, live)
+                    held = await self.budget.reserve(provider, request, step)
+                    with ex.span("model", provider.model) as span:
+                        return await self._send(provider, request, held, span, live)
                 except ProviderError as error:
                     if error.kind == "overflow":
                         raise
-                    failures.append((provider, error))
-                    providers.sort(key=lambda other: other is provider)
+                    if (pause := self._pause(error, attempt)) is None:
+                        failures.append((provider.model, str(error)))
+                        providers.sort(key=partial(operator.is_, queue.pop(0)))
+                        attempt = 0
+                        continue
+                attempt += 1
+                with ex.interrupts.scope():
+                    await asyncio.sleep(pause)
         finally:
             self.in_flight -= 1
-        said = ((one.model, str(error)) for one, error in failures)
-        raise ProviderError(" ".join(t if t.startswith(f"{m} ") else f"{m}: {t}" for m, t in said))
+        raise ProviderError(
+            " ".join(t if t.startswith(f"{m} ") else f"{m}: {t}" for m, t in failures)
+        )
 
-    async def _retry(
-        self, provider: Provider, request: ModelRequest, step: int, live: bool
-    ) -> Turn:
-        ex, attempt = self.ex, 0
-        while True:
-            try:
-                return await self._attempt(provider, request, step, live)
-            except ProviderError as error:
-                pause = error.retry_after
-                if pause is None:
-                    pause = min(0.5 * 2 ** min(attempt, 6), 30) * random.uniform(0.75, 1)
-                left = (ex.interrupts.deadline or float("inf")) - time.monotonic()
-                spent = attempt >= ex.limits.retries or pause > min(LONGEST_RETRY_AFTER, left)
-                if error.kind != "transient" or spent:
-                    raise
-            attempt += 1
-            with ex.interrupts.scope():
-                await asyncio.sleep(pause)
-
-    async def _attempt(
-        self, provider: Provider, request: ModelRequest, step: int, live: bool
-    ) -> Turn:
-        ex = self.ex
-        held = await self.budget.reserve(provider, request, step)
-        with ex.span("model", provider.model) as span:
-            if held.allowance != request.max_output_tokens or span.context is not None:
-                request = replace(request, max_output_tokens=held.allowance, span=span.context)
-            span.set(provider=provider, request=request)
-            return await self._send(provider, request, held, span, live)
+    def _pause(self, error: ProviderError, attempt: int) -> float | None:
+        """Return how long to wait before the same provider is tried again, if it is to be."""
+        pause = error.retry_after
+        if pause is None:
+            pause = min(0.5 * 2 ** min(attempt, 6), 30) * random.uniform(0.75, 1)
+        left = (self.ex.interrupts.deadline or float("inf")) - time.monotonic()
+        spent = attempt >= self.ex.limits.retries or pause > min(LONGEST_RETRY_AFTER, left)
+        return None if error.kind != "transient" or spent else pause
 
     async def _send(
         self, provider: Provider, request: ModelRequest, held: Reservation, span: Span, live: bool
     ) -> Turn:
         ex, step = self.ex, held.called.step
+        if held.allowance != request.max_output_tokens or span.context is not None:
+            request = replace(request, max_output_tokens=held.allowance, span=span.context)
+        span.set(provider=provider, request=request)
         call, gathering, sent = held.called.call, Gathering(ex, live), False
         try:
             ex.emit(events.ModelStarted, call, step, provider.model)
@@ -175,7 +170,7 @@ class Meter:
         served, tokens = finish.served_model, finish.usage
         cost = self._charge(held.called, served, tokens, finish.passes, None)
         span.set(served_model=served, tokens=tokens, cost_micro_usd=cost, finish=finish, turn=turn)
-        if ex.emit.heard:
+        if ex.outlet.heard:
             ex.emit(
                 events.ModelFinished, call, served, tokens, cost, finish.reason, tool_calls(turn)
             )
@@ -200,7 +195,7 @@ class Meter:
         self.ex.reserved.discard((self.ex.run_id, called.call))
         model, cost, most = served or called.model, 0 if tokens is NO_TOKENS else None, None
         if tokens is not None and tokens is not NO_TOKENS:
-            cost, most = self.budget.settle(called, passes or [Pass(model, tokens)])
+            cost, most = self.budget.settle(called, model, tokens, passes)
         self.ex.note(Returned(called.call, model, tokens, cost, error, most))
         return cost
 

@@ -51,9 +51,7 @@ async def find(ex: Execution) -> bool:
 
 def check_root(run: RunState) -> None:
     if run.ancestors:
-        raise UsageError(
-            f'The run "{run.run_id}" is a child. Use its root, {run.lineage[-1].run_id}.'
-        )
+        raise UsageError(f'The run "{run.run_id}" is a child. Use its root, {run.root.run_id}.')
 
 
 async def start(ex: Execution, job: Job) -> bool:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from remit.core import frontier
 from remit.core.errors import Refused, RemitError, UsageError, describe
 from remit.core.evaluation import evaluate
-from remit.core.fold import CaseState, RequestState
+from remit.core.fold import CaseState, RequestState, RunState
 from remit.core.limits import LimitReached
 from remit.core.messages import Message, Turn
 from remit.core.predicates import Predicate
@@ -46,9 +46,11 @@ class _Requests(Sequence[Request]):
 class LiveStep:
     """The `Step` port. Each part is worked out only if the proposer looks at it."""
 
-    def __init__(self, ex: Execution, meter: Meter, revisions: Mapping[str, str]) -> None:
+    def __init__(
+        self, ex: Execution, meter: Meter, number: int, revisions: Mapping[str, str]
+    ) -> None:
         self.label: str | None = None
-        self.number = len(ex.run.labels) + 1
+        self.number = number
         self._ex, self._meter, self._revisions = ex, meter, revisions
 
     @property
@@ -99,24 +101,26 @@ class LiveStep:
         return await self._meter.converse(self.number, prompt, tools, provider)
 
 
-async def take_step(ex: Execution, meter: Meter) -> None:
-    await ex.claim()
+async def take_step(ex: Execution, meter: Meter, number: int) -> None:
+    if ex.unclaimed:
+        await ex.claim()
     meter.budget.check()
-    revisions = await ex.observe()
+    revisions = await ex.observe() if ex.agent.revisions else {}
     _tell_changes(ex, revisions)
-    step = LiveStep(ex, meter, revisions)
     if (proposer := ex.agent.proposer) is None:
-        turn = await step.ask()
+        turn, label = await meter.converse(number, "", None, None), None
     else:
+        step = LiveStep(ex, meter, number, revisions)
         try:
             with ex.interrupts.scope(), charged_to(step.model):
                 turn = await proposer.propose(step)
         except Refused as error:
             raise GaveUp(describe(error)) from error
         _check(turn, ex)
+        label = step.label
     if ex.limits.on_overspend == "discard":
         meter.budget.check()
-    ex.note(Proposed(_with_ids(turn, ex), step.label))
+    ex.note(Proposed(_with_ids(turn, ex.run), label))
 
 
 def _tell_changes(ex: Execution, revisions: Mapping[str, str]) -> None:
@@ -152,13 +156,14 @@ def _check(turn: Turn, ex: Execution) -> None:
         raise LimitReached("proposals_per_turn", f"One turn had {len(turn.proposals)} proposals.")
 
 
-def _with_ids(turn: Turn, ex: Execution) -> Turn:
+def _with_ids(turn: Turn, run: RunState) -> Turn:
     """Replace ids that are missing or were used before, so that results pair up on every wire."""
-    used, own, proposals = ex.run.proposal_ids, set(), []
-    for number, proposal in enumerate(turn.proposals, len(ex.run.conversation) + 1):
+    used, own, proposals = run.proposal_ids, set(), turn.proposals
+    for place, proposal in enumerate(turn.proposals):
         label, tries = proposal.id, 0
         while not 0 < len(label) <= 256 or label in used or label in own:
-            label, tries = f"remit_{number}_{tries}", tries + 1
+            label, tries = f"remit_{len(run.conversation) + 1 + place}_{tries}", tries + 1
         own.add(label)
-        proposals.append(proposal if label == proposal.id else replace(proposal, id=label))
-    return replace(turn, proposals=tuple(proposals))
+        if tries:
+            proposals = (*proposals[:place], replace(proposal, id=label), *proposals[place + 1 :])
+    return turn if proposals is turn.proposals else replace(turn, proposals=proposals)

@@ -7,8 +7,8 @@ from typing import Generic, Self
 from remit.core.errors import Unfinished, UsageError
 from remit.core.events import Event
 from remit.core.results import Output_co, Run
-from remit.engine.emitter import Queue
 from remit.engine.execution import Execution
+from remit.engine.outlet import Queue
 from remit.ports import Model
 from remit.ports.cancel import outlast
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import ssl
-from contextlib import suppress
 
 import aiohttp
 from yarl import URL
@@ -58,10 +57,12 @@ class Exchange:
 
     async def read(self, response: aiohttp.ClientResponse, deadline: float | None) -> bytes:
         """Return the next block, or nothing if the body ended, broke or outlasted the deadline."""
-        with suppress(*self._route.broken):
+        try:
             if deadline is None or response.content.is_eof():
                 return await response.content.readany()
             if deadline > asyncio.get_running_loop().time():
                 async with asyncio.timeout_at(deadline):
                     return await response.content.readany()
+        except self._route.broken:
+            pass
         return b""

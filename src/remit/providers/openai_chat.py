@@ -26,6 +26,8 @@ from remit.providers.vendors import AZURE, DEEPSEEK, GEMINI, MISTRAL, OPENAI, OP
 from remit.providers.wire import Wire
 
 _REASONS: dict[str, Reason] = {
+    "stop": "stop",
+    "tool_calls": "stop",
     "length": "length",
     "max_tokens": "length",
     "model_length": "length",
@@ -81,7 +83,7 @@ class _Chunk(Struct, gc=False):
     object: str | None = None
 
 
-class _Call(Struct):
+class _Call(Struct, gc=False):
     position: int
     index: int | None
     id: str = ""
@@ -91,6 +93,7 @@ class _Call(Struct):
 
 
 _decode_chunk = msgspec.json.Decoder(_Chunk).decode
+_decode_text = msgspec.json.Decoder(str).decode
 
 
 class _ChatReply(Reply):
@@ -172,7 +175,7 @@ class _ChatReply(Reply):
 
     def _end(self, said: str) -> None:
         self.usage = self._counted
-        if re.search(_ABORTED, said):
+        if said not in _REASONS and re.search(_ABORTED, said):
             self.fail(Fault(f'the server gave up on the turn, with finish_reason "{said}"'))
         elif self.reason in (None, "stop"):
             reason = _REASONS.get(said.partition(":")[0], "stop")
@@ -263,7 +266,7 @@ def _arguments_text(raw: Raw) -> str:
     """Return a string's content, or the JSON of an object that was sent in its place."""
     text = str(raw, "utf-8")
     if text[0] == '"':
-        return msgspec.json.decode(raw, type=str)
+        return _decode_text(raw)
     return "" if text == "null" else text
 
 

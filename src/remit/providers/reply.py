@@ -18,7 +18,7 @@ MAX_REPLY_BYTES = 256 * 2**20
 Reason = Literal["stop", "length", "filtered"]
 
 
-class Sent(msgspec.Struct, frozen=True):
+class Sent(msgspec.Struct, frozen=True, gc=False):
     """What is needed of a request to read its reply."""
 
     model: str
@@ -115,13 +115,13 @@ class Reply(ABC):
         return Fault(f"the reply is not an event stream (check base_url): {text}", "rejected")
 
 
-def count(usage: object, *path: str) -> int | None:
-    """Return the token count at this path, or `None` if what is there is no count."""
-    for key in path:
-        usage = usage.get(key) if isinstance(usage, dict) else None
-    if isinstance(usage, float) and usage.is_integer():
-        usage = int(usage)
-    return usage if type(usage) is int and 0 <= usage < 2**53 else None
+def count(usage: object, key: str) -> int | None:
+    """Return the token count under this key, or `None` if what is there is no count."""
+    if type(usage) is not dict or (found := usage.get(key)) is None:
+        return None
+    if type(found) is float and found.is_integer():
+        found = int(found)
+    return found if type(found) is int and 0 <= found < 2**53 else None
 
 
 def openai_tokens(usage: Any, inputs: str, outputs: str) -> Tokens | None:
@@ -130,12 +130,12 @@ def openai_tokens(usage: Any, inputs: str, outputs: str) -> Tokens | None:
     # No request is empty, so a server that says zero has not counted.
     if not read or written is None:
         return None
-    cached = count(usage, f"{inputs}_details", "cached_tokens")
+    details = usage.get(f"{inputs}_details")
     return Tokens(
         read,
         # Gemini and xAI count reasoning in the total alone.
         max(written, (count(usage, "total_tokens") or 0) - read),
         # Servers leave this count out when nothing was read from the cache.
-        cached or count(usage, "prompt_cache_hit_tokens") or 0,
-        count(usage, f"{inputs}_details", "cache_write_tokens"),
+        count(details, "cached_tokens") or count(usage, "prompt_cache_hit_tokens") or 0,
+        count(details, "cache_write_tokens"),
     )

@@ -33,6 +33,9 @@ _ADDED_TOKENS = 1024
 _USAGE_SECONDS = 5.0
 _END_SECONDS = 0.25
 
+_KEPT_SETTINGS = 16
+"""Near a cap, each request has an allowance of its own."""
+
 _OWN_KEYS = frozenset(("model", "messages", "input", "system", "instructions", "stream"))
 _FREE_OPTIONS = (
     r"temperature|top_[pka]|min_p|seed|random_seed|\w+_penalty|logit_bias|(top_)?logprobs"
@@ -119,6 +122,7 @@ class Wire(ABC):
         """The variable that the key was read from, unless it came as `api_key`."""
         self._origin = f"{self._endpoint.host}{self._path} {self.model}"
         self._exchange: Exchange | None = None
+        self._rests: dict[tuple[int | None, Effort | None], bytes] = {}
 
     @property
     def base_url(self) -> str:
@@ -167,7 +171,7 @@ class Wire(ABC):
             size + _ADDED_TOKENS,
             self.max_output_tokens or DEFAULT_OUTPUT_TOKENS,
             self._min_output_tokens(request.reasoning),
-            b'"cache_control":' in self._body(transcript, self._settings(None, request.reasoning)),
+            b'"cache_control":' in self._body(transcript, None, request.reasoning),
         )
         if self._host_bound:
             return self._host_bound(request, text)
@@ -185,21 +189,22 @@ class Wire(ABC):
             transcript = self._transcript(request)
         except ValueError as error:
             raise self._error(Fault(str(error), "rejected"), billed=False) from None
-        limits = filter(None, (request.max_output_tokens, self.max_output_tokens))
-        allowance = min(limits, default=None)
+        allowance = request.max_output_tokens or self.max_output_tokens
+        if allowance and self.max_output_tokens:
+            allowance = min(allowance, self.max_output_tokens)
         # Concurrent calls may share the transcript, so it is read before anything is awaited.
-        reply = self._reply(Sent(self.model, transcript.origin(), transcript.actions, allowance))
-        body = self._body(transcript, self._settings(allowance, request.reasoning))
+        sent = Sent(self.model, transcript.origin(), transcript.actions, allowance)
+        body = self._body(transcript, allowance, request.reasoning)
         response = await exchange.post(request.resources, body)
         if isinstance(response, tuple):
             raise self._error(*response)
         try:
-            deadline, events = None, 0
+            reply, deadline, events = self._reply(sent), None, 0
             while True:
                 block = await exchange.read(response, deadline)
                 for part in reply.feed(block):
                     yield part
-                if not block or reply.fault:
+                if not block or reply.fault or (reply.closed and response.content.at_eof()):
                     break
                 if reply.reason and reply.events > events:
                     patience = _END_SECONDS if reply.closed else _USAGE_SECONDS
@@ -229,14 +234,24 @@ class Wire(ABC):
         transcript.extend(request.history)
         return transcript
 
-    def _body(self, transcript: Transcript, settings: Json) -> bytes:
+    def _body(
+        self, transcript: Transcript, allowance: int | None, reasoning: Effort | None
+    ) -> bytes:
+        if (rest := self._rests.get((allowance, reasoning))) is None:
+            if len(self._rests) > _KEPT_SETTINGS:
+                self._rests.clear()
+            rest = self._rests[allowance, reasoning] = self._rest(allowance, reasoning)
+        return b"".join((transcript.body, transcript.closing, rest))
+
+    def _rest(self, allowance: int | None, reasoning: Effort | None) -> bytes:
+        """Return the members that follow the history, and the body's closing brace."""
+        settings = self._settings(allowance, reasoning)
         for key, value in self._options.items():
             ours = settings.get(key)
             both = isinstance(ours, dict) and isinstance(value, dict) and "type" not in value
             settings[key] = {**settings[key], **value} if both else value
         members = {key: value for key, value in settings.items() if value is not None}
-        rest = encode({"stream": True, **members})
-        return b"".join((transcript.body, transcript.closing, b",", rest[1:]))
+        return b"," + encode({"stream": True, **members})[1:]
 
     def _unbounded(self, transcript: Transcript) -> str | None:
         if transcript.media_bytes is not None:

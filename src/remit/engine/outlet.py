@@ -3,7 +3,6 @@
 import asyncio
 from collections import deque
 from collections.abc import Callable
-from typing import Any
 
 from remit.core.errors import describe
 from remit.core.events import Event, RunFinished
@@ -20,19 +19,17 @@ class Queue:
     def __init__(self) -> None:
         self.events: deque[Event] = deque()
         self.closed = False
-        self._reader: asyncio.Future[None] | None = None
+        self.reader: asyncio.Future[None] | None = None
         self._writers: list[asyncio.Future[None]] = []
 
-    def put(self, event: Event) -> None:
-        self.events.append(event)
-        if self._reader is not None:
-            wake(self._reader)
-            self._reader = None
+    def wake(self) -> None:
+        if self.reader is not None:
+            wake(self.reader)
+            self.reader = None
 
     def close(self, _cause: object = None) -> None:
         self.closed = True
-        if self._reader is not None:
-            wake(self._reader)
+        self.wake()
 
     @property
     def holds_up(self) -> bool:
@@ -49,8 +46,8 @@ class Queue:
         while self._writers:
             wake(self._writers.pop())
         while not self.events and not self.closed:
-            self._reader = asyncio.get_running_loop().create_future()
-            await self._reader
+            self.reader = asyncio.get_running_loop().create_future()
+            await self.reader
 
 
 class Outlet:
@@ -60,39 +57,30 @@ class Outlet:
         self, sink: EventSink | None, queue: Queue | None, halt: Callable[[Stopped], None]
     ) -> None:
         self.sink, self.queue = sink, queue
+        self.heard = sink is not None or queue is not None
+        """Whether anyone listens. If not, an event that is costly to build can be skipped."""
         self.seq = 0
         self._halt, self._failed = halt, False
 
-    def fail(self, error: Exception, event: Event) -> None:
+    def put(self, event: Event) -> None:
+        if (queue := self.queue) is not None:
+            queue.events.append(event)
+            if queue.reader is not None:
+                queue.wake()
+        if self.sink is not None:
+            try:
+                self.sink(event)
+            except Exception as error:
+                self._fail(error, event)
+
+    @property
+    def congested(self) -> bool:
+        return self.queue is not None and len(self.queue.events) >= HIGH_WATER
+
+    def _fail(self, error: Exception, event: Event) -> None:
         if isinstance(event, RunFinished) and not self._failed:
             import logging  # The run has settled, so there is no ending left to carry this.
 
             logging.getLogger("remit").error("The sink failed on the last event.", exc_info=error)
         self._failed = True
         self._halt(Stopped(Status.FAILED, f"The sink failed: {describe(error)}"))
-
-
-class Emitter:
-    def __init__(self, run_id: str, outlet: Outlet) -> None:
-        self.outlet, self.queue = outlet, outlet.queue
-        self.heard = outlet.sink is not None or outlet.queue is not None
-        """Whether anyone listens. If not, an event that is costly to build can be skipped."""
-        self._run_id = run_id
-
-    def __call__(self, kind: Callable[..., Event], *fields: Any) -> None:
-        if not self.heard:
-            return
-        outlet = self.outlet
-        outlet.seq += 1
-        event = kind(self._run_id, outlet.seq, *fields)
-        if self.queue is not None:
-            self.queue.put(event)
-        if outlet.sink is not None:
-            try:
-                outlet.sink(event)
-            except Exception as error:
-                outlet.fail(error, event)
-
-    @property
-    def congested(self) -> bool:
-        return self.queue is not None and len(self.queue.events) >= HIGH_WATER
