@@ -1,7 +1,9 @@
 import asyncio
 import os
+import tracemalloc
 
 import pytest
+from msgspec import Raw
 
 from remit import JournalError, Runtime, UsageError, audit
 from remit.core import chain, records
@@ -119,6 +121,34 @@ async def test_every_case_is_checked_and_the_list_of_faults_is_bounded():
         await journal.append(Batch([entry]))
     result = await audit.verify(journal)
     assert (result.cases, result.fault_count, len(result.faults)) == (1100, 550, 100)
+
+
+async def test_large_cases_are_all_checked_without_being_held_at_once(journal, place):
+    for n in range(40):
+        record = records.RulesAdopted("", Raw(b'"%s"' % (b"x" * 1_000_000)))
+        await journal.append(Batch([chain.seal(record, f"{n:02}", 1, 0, "", chain.GENESIS, b"")]))
+    tamper(place, "UPDATE entries SET at = 1 WHERE case_id IN ('00', '03', '04', '39')")
+
+    tracemalloc.start()
+    try:
+        result = await audit.verify(journal)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert (result.cases, [one.case_id for one in result.faults]) == (40, ["00", "03", "04", "39"])
+    assert peak < 16_000_000
+
+
+async def test_other_tasks_get_their_turns_during_a_verification():
+    journal, turns = open_journal("memory:"), 0
+    for n in range(1000):
+        entry = chain.seal(records.Forgotten("x"), str(n), 1, 0, "", chain.GENESIS, b"")
+        await journal.append(Batch([entry]))
+    verifying = asyncio.create_task(audit.verify(journal))
+    while not verifying.done():
+        await asyncio.sleep(0)
+        turns += 1
+    assert (verifying.result().cases, turns >= 4) == (1000, True)
 
 
 async def test_a_case_that_does_not_exist_is_refused(journal):

@@ -1,7 +1,7 @@
 """Reading one case, or all of them a few at a time."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from typing import TypeVar
 
 from remit.core import chain
@@ -13,13 +13,16 @@ T = TypeVar("T")
 
 PAGE_CASES = 500
 LONG_RECORDS = 200
-AHEAD_RECORDS = 200
-"""Short cases are read together, up to about this many records."""
+"""About how many records are worked on before the event loop gets a turn."""
 
 
 async def load_case(journal: Journal, case_id: str) -> CaseState:
     """Check a case's chain and fold its records. Raises `JournalError` if it is damaged."""
-    if not (entries := await journal.read(case_id)):
+    return await state_of(case_id, await journal.read(case_id))
+
+
+async def state_of(case_id: str, entries: Sequence[Entry]) -> CaseState:
+    if not entries:
         raise no_such_case(case_id)
     return await unblocking(fold, entries)
 
@@ -42,35 +45,36 @@ def no_such_case(case_id: str) -> UsageError:
     return UsageError(f'This journal has no case "{case_id}". Check the id and the journal.')
 
 
-async def indexes(journal: Journal, case_id: str | None) -> AsyncIterator[CaseIndex]:
-    """Yield every case in order, or the one that is named if it exists."""
+async def indexes(journal: Journal, case_id: str | None) -> AsyncIterator[Sequence[CaseIndex]]:
+    """Yield pages of every case in order, or of the one that is named if it exists."""
     if case_id is not None:
-        for index in await journal.cases(case_id, 1):
-            if index.case_id == case_id:
-                yield index
+        yield [index for index in await journal.cases(case_id, 1) if index.case_id == case_id]
         return
     start = ""
     while page := await journal.cases(start, PAGE_CASES):
-        for index in page:
-            yield index
+        yield page
         start = page[-1].case_id + "\0"  # The first text that sorts after it.
 
 
 async def contents(
     journal: Journal, case_id: str | None
 ) -> AsyncIterator[tuple[CaseIndex, Sequence[Entry]]]:
-    """Yield `indexes` with their entries, which may go on past the index if the case is in use."""
+    """Yield each of `indexes` with its entries, which may go on past it if the case is in use."""
+    async for page in indexes(journal, case_id):
+        named = {index.case_id: index for index in page}
+        async for name, entries in read_each(journal, named):
+            yield named[name], entries
 
-    async def read(group: list[CaseIndex]) -> list[tuple[CaseIndex, Sequence[Entry]]]:
-        entries = await asyncio.gather(*(journal.read(index.case_id) for index in group))
-        return list(zip(group, entries, strict=True))
 
-    group, records = list[CaseIndex](), 0
-    async for index in indexes(journal, case_id):
-        group.append(index)
-        if (records := records + max(index.seq, 1)) >= AHEAD_RECORDS:
-            for one in await read(group):
-                yield one
-            group, records = [], 0
-    for one in await read(group):
-        yield one
+async def read_each(
+    journal: Journal, case_ids: Iterable[str]
+) -> AsyncIterator[tuple[str, Sequence[Entry]]]:
+    """Yield the entries of some cases in order of id, holding a few megabytes or one case."""
+    names, done, records = sorted(set(case_ids)), 0, 0
+    while done < len(names):
+        for entries in await journal.read_first(names[done : done + PAGE_CASES]):
+            yield names[done], entries
+            done += 1
+            if (records := records + len(entries)) >= LONG_RECORDS:
+                records = 0
+                await asyncio.sleep(0)

@@ -4,7 +4,7 @@ import os
 from contextlib import suppress
 from functools import partial
 
-from remit.audit.cases import fold, no_such_case, unblocking
+from remit.audit.cases import state_of, unblocking
 from remit.audit.derivation import derive
 from remit.audit.head import Head
 from remit.core import chain
@@ -24,9 +24,8 @@ async def forget(journal: Journal, case: str, *, by: str) -> Head:
     """
     check_name("by=, the name of whoever asks,", by)
     while True:
-        if not (entries := await journal.read(case)):
-            raise no_such_case(case)
-        _check_settled(await unblocking(fold, entries))
+        entries = await journal.read(case)
+        _check_settled(await state_of(case, entries))
         keys = (await unblocking(partial(derive, case), entries)).keys
         # A conversation's name is the host's text. Every other key is a digest or one of our ids.
         named = {one for one in keys if one.startswith(key("session", ""))}

@@ -28,10 +28,11 @@ class Head(Struct, frozen=True, gc=False, rename={"case_id": "case"}):
 async def heads(journal: Journal, *, case: str | None = None) -> AsyncIterator[Head]:
     """Yield the head of every case in order of id, or of one. It does not check their chains."""
     found = False
-    async for index in indexes(journal, case):
-        if index.seq:
-            found = True
-            yield Head(index.case_id, index.seq, index.hash.hex())
+    async for page in indexes(journal, case):
+        for index in page:
+            if index.seq:
+                found = True
+                yield Head(index.case_id, index.seq, index.hash.hex())
     if case is not None and not found:
         raise no_such_case(case)
 

@@ -1,6 +1,5 @@
 """Runs and what they spent, from the journal's run rows."""
 
-import asyncio
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import suppress
 from datetime import date, datetime
@@ -8,7 +7,7 @@ from typing import get_args
 
 from msgspec.structs import replace
 
-from remit.audit.cases import load_case
+from remit.audit.cases import read_each, state_of
 from remit.core.chain import Damaged
 from remit.core.errors import UsageError, suggest
 from remit.core.records import Status
@@ -28,7 +27,6 @@ from remit.ports import Journal
 
 MAX_RUNS = 10_000
 PAGE_GROUPS = 10_000
-TOGETHER_CASES = 16
 
 
 async def runs(
@@ -133,15 +131,11 @@ async def _current(
 ) -> list[RunSummary]:
     """A row is written only when its run starts or stops, so fold the runs that have not."""
     fresh = {row.run_id: row for row in rows}
-
-    async def refresh(case_id: str) -> None:
+    stale = (row.case_id for row in rows if row.status is None)
+    async for case_id, entries in read_each(journal, stale):
         with suppress(*tolerated):
-            for run in (await load_case(journal, case_id)).runs.values():
+            for run in (await state_of(case_id, entries)).runs.values():
                 if run.run_id in fresh:
                     status = run.stopped.status if run.stopped else None
                     fresh[run.run_id] = summary_of(run, status, run.updated_at)
-
-    stale = list({row.case_id for row in rows if row.status is None})
-    for first in range(0, len(stale), TOGETHER_CASES):
-        await asyncio.gather(*map(refresh, stale[first : first + TOGETHER_CASES]))
     return list(fresh.values())

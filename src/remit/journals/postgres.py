@@ -241,11 +241,11 @@ class _Link(Connection):
 
     def read(self, work: Callable[[Select], T], snapshot: bool) -> T:
         def read(db: Database) -> T:
-            def select(query: str, values: Sequence[object]) -> list[Row]:
+            def select(query: str, values: Sequence[object]) -> Sequence[Row]:
                 text = query.replace("?", "%s").encode()
                 # A prepared plan is made for any values at all, and can be a scan.
                 rows = db.execute(text, _escaped(values), prepare=False, binary=True).fetchall()
-                return [_unescaped(row) for row in rows]
+                return _unescaped(rows)
 
             with db.transaction() if snapshot else nullcontext():
                 if snapshot:
@@ -354,8 +354,10 @@ def _escaped(row: Row) -> list[object]:
     ]
 
 
-def _unescaped(row: Row) -> list[object]:
+def _unescaped(rows: Sequence[Row]) -> Sequence[Row]:
+    if "\1" not in "".join([value for row in rows for value in row if type(value) is str]):
+        return rows
     return [
-        value.replace("\1\1", "\0").replace("\1\2", "\1") if type(value) is str else value
-        for value in row
+        [v.replace("\1\1", "\0").replace("\1\2", "\1") if type(v) is str else v for v in row]
+        for row in rows
     ]

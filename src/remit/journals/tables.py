@@ -1,7 +1,7 @@
 """The rows and queries that SQLite and PostgreSQL share. docs/format.md describes the tables."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from datetime import date
 from itertools import groupby
 from typing import Any, ClassVar, TypeAlias, TypeVar, Unpack
@@ -13,10 +13,13 @@ from remit.ports import CaseIndex, Entry, RunQuery
 
 T = TypeVar("T")
 Row: TypeAlias = Sequence[Any]
-Select: TypeAlias = Callable[[str, Sequence[object]], list[Row]]
+Select: TypeAlias = Callable[[str, Sequence[object]], Sequence[Row]]
 
 WAIT_SECONDS = 30.0
 """How long storage may stay locked or out of reach before that is an error."""
+READ_BYTES = 2**22
+ENTRY_BYTES = 2**10
+"""About what an entry takes in memory while it is read, apart from its body."""
 
 _FIGURES = ("input", "output", "cached", "cost")
 _COUNTS = ("calls", *_FIGURES, *(f"unknown_{name}" for name in _FIGURES))
@@ -47,6 +50,9 @@ class Tables(ABC):
             lambda select: [Entry(*row) for row in select(query, (case_id, after))]
         )
 
+    async def read_first(self, case_ids: Sequence[str]) -> Sequence[Sequence[Entry]]:
+        return await self._read(lambda select: _first(select, case_ids), snapshot=True)
+
     async def find(self, key: str) -> str | None:
         query = "SELECT case_id FROM keys WHERE key = ?"
         rows = await self._read(lambda select: select(query, (key,)))
@@ -63,7 +69,7 @@ class Tables(ABC):
         where, values = _where(terms)
         where += "" if query.get("children", True) else " AND parent IS NULL"
         if (statuses := query.get("statuses")) is not None:
-            where += f" AND status IN ({', '.join('?' * len(statuses)) or 'NULL'})"
+            where += f" AND {_among('status', statuses)}"
             values += [str(status or "") for status in statuses]
         return await self._read(lambda select: _runs(select, where, values, query.get("limit")))
 
@@ -97,6 +103,30 @@ class Tables(ABC):
 def _where(terms: dict[str, object]) -> tuple[str, list[object]]:
     given = {term: value for term, value in terms.items() if value is not None}
     return " AND ".join(given) or "true", list(given.values())
+
+
+def _among(column: str, values: Collection[object]) -> str:
+    return f"{column} IN ({', '.join('?' * len(values)) or 'NULL'})"
+
+
+def _first(select: Select, case_ids: Sequence[str]) -> list[list[Entry]]:
+    """Both databases know a body's length without reading it, so the cases are measured first."""
+    sizes = select(
+        f"SELECT case_id, count(*) * {ENTRY_BYTES} + coalesce(sum(size), 0) FROM ("
+        f"SELECT case_id, length(body) AS size FROM entries WHERE {_among('case_id', case_ids)} "
+        "ORDER BY case_id LIMIT ?) AS enough GROUP BY case_id ORDER BY case_id",
+        (*case_ids, READ_BYTES // ENTRY_BYTES + 1),
+    )
+    room = READ_BYTES
+    for case_id, size in sizes:
+        if (room := room - size) < 0:
+            case_ids = case_ids[: case_ids.index(case_id) or 1]
+            break
+    cases: dict[str, list[Entry]] = {case_id: [] for case_id in case_ids}
+    query = f"SELECT * FROM entries WHERE {_among('case_id', case_ids)} ORDER BY case_id, seq"
+    for row in select(query, case_ids):
+        cases[row[0]].append(Entry(*row))
+    return list(cases.values())
 
 
 def _runs(

@@ -80,6 +80,12 @@ class Journal(Protocol):
     async def read(self, case_id: str, after: int = 0) -> Sequence[Entry]:
         """Return a case's entries past sequence number `after`, in order."""
 
+    async def read_first(self, case_ids: Sequence[str]) -> Sequence[Sequence[Entry]]:
+        """`read` the first case, and as many of the next as fit with it in a few megabytes.
+
+        The ids are in order, with no repeats, and there are 1 to 500. Reading only one is correct.
+        """
+
     async def find(self, key: str) -> str | None:
         """Return the case that holds a key."""
 
@@ -92,7 +98,7 @@ class Journal(Protocol):
     async def cases(self, start: str, limit: int) -> Sequence[CaseIndex]:
         """Return the cases that any entry, key or run row names, in order of id from `start` on.
 
-        Here and in `spend`, text is ordered by code point.
+        Here and in every other method, text is ordered by code point.
         """
 
     async def acquire(self) -> str:

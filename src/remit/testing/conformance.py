@@ -119,6 +119,23 @@ async def entries_come_back_exactly_and_in_order(one: Journal, other: Journal) -
 
 
 @_check
+async def the_first_of_several_cases_are_read_whole(one: Journal, other: Journal) -> None:
+    bodies = {"A": [b"{}"] * 3, "a": [], "a\0": [b""], "b": [b"{}"] * 5000, _ODD: [b"{}"]}
+    bodies |= {f"large {n}": [b"{}", b"x" * 2**22] for n in range(4)} | {"é": [b"{}"], "😀": []}
+    cases = [
+        [_entry(name, *each) for each in enumerate(bodies[name], 1)] for name in sorted(bodies)
+    ]
+    for entries in filter(None, cases):
+        await one.append(Batch(entries))
+    await _add(one, "B")
+    for first in range(len(cases)):
+        found = [list(entries) for entries in await other.read_first(sorted(bodies)[first:])]
+        _same(found, cases[first : first + max(len(found), 1)])
+        size = sum(len(entry.body or b"") for entries in found for entry in entries)
+        _same(("16 MiB or more at once", size >= 2**24), ("16 MiB or more at once", False))
+
+
+@_check
 async def odd_text_survives(one: Journal, other: Journal) -> None:
     run = _run(_ODD, _ODD, _spend(1, _ODD, 5), agent=_ODD, principal=_ODD, task=_ODD)
     entry = await _add(one, _ODD, claims=[_ODD], summary=run)

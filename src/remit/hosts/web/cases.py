@@ -4,9 +4,10 @@ import asyncio
 from collections import OrderedDict
 from collections.abc import Sequence
 from datetime import datetime
+from functools import cached_property
 
 from remit import Approval, JournalError, Report, UsageError, audit
-from remit.audit.cases import LONG_RECORDS, indexes, no_such_case
+from remit.audit.cases import LONG_RECORDS, no_such_case
 from remit.audit.derivation import Derivation
 from remit.checking.explaining import note_revisions
 from remit.core import chain
@@ -32,8 +33,6 @@ class Case:
         self.decisions: dict[str, list[tuple[r.ApprovalDecided, datetime]]] = {}
         self.ended: dict[str, datetime] = {}
         """When each effect had its outcome."""
-        self.revisions: dict[str, str] = {}
-        """The host's, as they were last recorded."""
         self.damage: str | None = None
         """Why it cannot be read. Then nothing in it is shown, since nothing can be trusted."""
         self._reports: dict[str, Report] = {}
@@ -43,15 +42,22 @@ class Case:
             self.damage = str(error)
         for record, run_id, at in self.records:
             self.derived.apply(record, run_id, at)
-            note_revisions(self.revisions, record)
-            if isinstance(record, r.ApprovalAsked | r.ApprovalDecided):
+            if type(record) is r.Outcome:
+                self.ended[record.effect_id] = at
+            elif type(record) is r.ApprovalAsked or type(record) is r.ApprovalDecided:
                 approval = approval_of(self.state, self.state.approvals[record.id])
                 assert approval is not None
                 self.approvals[record.id] = approval
-            if isinstance(record, r.ApprovalDecided):
-                self.decisions.setdefault(record.id, []).append((record, at))
-            elif isinstance(record, r.Outcome):
-                self.ended[record.effect_id] = at
+                if type(record) is r.ApprovalDecided:
+                    self.decisions.setdefault(record.id, []).append((record, at))
+
+    @cached_property
+    def revisions(self) -> dict[str, str]:
+        """The host's, as they were last recorded."""
+        revisions: dict[str, str] = {}
+        for record, _, _ in self.records:
+            note_revisions(revisions, record)
+        return revisions
 
     def report(self, run_id: str) -> Report:
         if run_id not in self._reports:
@@ -95,7 +101,7 @@ class Cases:
     async def fault(self, case: Case) -> audit.Fault | None:
         """Return what `audit.verify` would find, as a rule without reading the case again."""
         if len(case.records) == len(case.entries):  # It is neither damaged nor forgotten.
-            async for index in indexes(self._journal, case.id):
-                if index.seq == len(case.entries):
+            for index in await self._journal.cases(case.id, 1):
+                if (index.case_id, index.seq) == (case.id, len(case.entries)):
                     return case.derived.fault_in(index)
         return next(iter((await audit.verify(self._journal, case=case.id)).faults), None)

@@ -6,7 +6,7 @@ for each page would take seconds. So this remembers what waits on each, and read
 
 import asyncio
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime
 from heapq import nsmallest
@@ -14,10 +14,11 @@ from heapq import nsmallest
 from msgspec import Struct
 
 from remit import JournalError
+from remit.audit.cases import read_each
 from remit.core.records import WAITING
 from remit.hosts.web.cases import Cases
 from remit.hosts.web.waits import Wait, waits
-from remit.ports import Journal
+from remit.ports import Entry, Journal
 
 PAGE_WAITS = 20
 LAP_CASES = 200
@@ -28,6 +29,10 @@ TOGETHER_CASES = 20
 class _Known(Struct, gc=False):
     seq: int
     waits: tuple[Wait, ...]
+
+    @property
+    def damaged(self) -> bool:
+        return any(wait.kind == "damage" for wait in self.waits)
 
 
 _UNREAD = _Known(0, ())
@@ -96,18 +101,25 @@ class Inbox:
             fresh |= stale
 
     async def _read(self, case_ids: Iterable[str]) -> None:
-        names = list(dict.fromkeys(case_ids))
-        for first in range(0, len(names), TOGETHER_CASES):
-            await asyncio.gather(*map(self._read_one, names[first : first + TOGETHER_CASES]))
+        names = dict.fromkeys(case_ids)
+        seen = [name for name in names if name in self._known]
+        async for name, entries in read_each(self._journal, names.keys() - seen):
+            await self._take(name, _UNREAD, entries)
+        for first in range(0, len(seen), TOGETHER_CASES):
+            await asyncio.gather(*map(self._read_news, seen[first : first + TOGETHER_CASES]))
 
-    async def _read_one(self, case_id: str) -> None:
+    async def _read_news(self, case_id: str) -> None:
         known = self._known.get(case_id, _UNREAD)
         # Restoring a damaged case adds no record to it.
-        damaged = any(wait.kind == "damage" for wait in known.waits)
-        if entries := await self._journal.read(case_id, 0 if damaged else known.seq):
+        entries = await self._journal.read(case_id, 0 if known.damaged else known.seq)
+        await self._take(case_id, known, entries)
+
+    async def _take(self, case_id: str, known: _Known, entries: Sequence[Entry]) -> None:
+        now = known
+        if entries:
             whole = entries[0].seq == 1
             case = await (self._cases.fold(entries) if whole else self._cases.load(case_id))
-            known = _Known(len(case.entries), tuple(waits(case)))
+            now = _Known(len(case.entries), tuple(waits(case)))
         # Another reading may have begun later and ended sooner.
         other = self._known.pop(case_id, _UNREAD)
-        self._known[case_id] = other if other.seq > known.seq and not damaged else known
+        self._known[case_id] = other if other.seq > now.seq and not known.damaged else now

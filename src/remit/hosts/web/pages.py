@@ -167,7 +167,8 @@ class Pages:
         case = await self._cases.load(request.query.get("id", ""))
         if (latest := case.state.latest) is None:
             return await self._unreadable(request, case)
-        seen = await explain_folded(self._journal, case.state, latest, case.revisions, _now())
+        revisions = await asyncio.to_thread(lambda: case.revisions)
+        seen = await explain_folded(self._journal, case.state, latest, revisions, _now())
         paged = _paged(request, evidence.latest_first(case.state))
         return await self.render(
             request,
