@@ -4,14 +4,14 @@ import re
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from msgspec import Raw
 
-from remit import UsageError, audit
+from remit import JournalError, UsageError, audit
 from remit.core import chain, records
 from remit.journals import open_journal
-from remit.ports import Batch
+from remit.ports import Batch, Entry
 from tests.audit.history import collect, noted, refunded
 
 ODD = 'é 😀 \0 \x7f \u2028 \ufeff "quoted" \\ \r\n'
@@ -165,6 +165,39 @@ async def test_every_body_is_exported_byte_for_byte(tmp_path_factory, text):
     journal, record = open_journal("memory:"), records.RulesAdopted("", Raw(text.encode()))
     await journal.append(Batch([chain.seal(record, "a", 1, 0, "", chain.GENESIS, b"salt")]))
     assert (await check(tmp_path_factory.getbasetemp(), await exported(journal))).faults == ()
+
+
+async def line_for(body, run_id=""):
+    journal = open_journal("memory:")
+    await journal.append(Batch([Entry("a", 1, 0, run_id, "Told", 1, b"", b"", b"", body)]))
+    return (await exported(journal)).split(b"\n")[1]
+
+
+@given(st.dictionaries(st.text(), JSON))
+@example({"all": "".join(map(chr, range(0x3000))), "big": -(2**200), "floats": [1e22, 1e-7, -0.0]})
+@example({"deep": json.loads("[" * 62 + "]" * 62)})
+async def test_a_body_in_compact_json_stands_in_its_line_as_it_is(value):
+    body = json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode()
+    assert b',"body":' + body + b',"salt":' in await line_for(body)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        *("1e22", "1.0e0", "1e999", "1.10", "-0", "NaN", "9" * 5000, " 1", "", '1,"a":1'),
+        *(r'"\/"', r'"\u00e9"', r'"\u001F"', r'"\ud800"', "[" * 63 + "]" * 63, "[" * 100_000),
+    ],
+    ids=lambda value: value[:12],
+)
+async def test_any_other_body_is_exported_as_text(value):
+    body = f'{{"a":{value}}}'
+    assert json.loads(await line_for(body.encode()))["body"] == body
+
+
+@pytest.mark.parametrize(("body", "run_id"), [(b"{}", b"run"), ("{}", ""), (b'{"\xff":1}', "")])
+async def test_a_field_of_the_wrong_type_is_not_exported(body, run_id):
+    with pytest.raises(JournalError, match="record 1 has a field of the wrong type"):
+        await line_for(body, run_id)
 
 
 async def test_heads_load_as_people_save_and_join_them(full, tmp_path):

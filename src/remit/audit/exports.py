@@ -7,8 +7,8 @@ from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import closing, suppress
 from typing import Annotated, Any
 
-from msgspec import Meta, Struct
-from msgspec.structs import asdict
+import msgspec
+from msgspec import Meta, Raw, Struct
 
 from remit.audit.cases import contents, no_such_case
 from remit.audit.findings import Fault, Findings, Verification
@@ -21,6 +21,8 @@ from remit.ports import Entry, Journal
 
 FORMAT = "remit.export/1"
 _compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+_respelt = msgspec.json.Decoder(dict, float_hook=lambda text: Raw(repr(float(text)))).decode
+"""msgspec is many times faster, and writes what `_compact` does for all but floats."""
 
 
 class _Record(Struct, forbid_unknown_fields=True):
@@ -54,32 +56,34 @@ async def export(journal: Journal, *, case: str | None = None) -> AsyncIterator[
         cases, records = cases + bool(entries), records + len(entries)
         for entry in entries:
             try:
-                line = _line(asdict(_record_of(entry)))
+                line = _line(_record_of(entry))
             except (AttributeError, TypeError, UnicodeError):
                 raise Damaged(entry.case_id, entry.seq, "has a field of the wrong type") from None
             yield line
-    yield _line(asdict(_End(cases, records)))
+    yield _line(_End(cases, records))
 
 
-def _line(data: dict[str, Any]) -> bytes:
-    return f"{_compact(data)}\n".encode()
+def _line(data: object) -> bytes:
+    return values.encode(data) + b"\n"
 
 
 def _record_of(entry: Entry) -> _Record:
     header = (entry.case_id, entry.seq, entry.at, entry.run_id, entry.kind, entry.format)
-    body = None if entry.body is None else _readable(entry.body.decode())
+    if bytes in map(type, header):
+        raise TypeError  # It would be written in base64, and pass for text.
+    body = None if entry.body is None else _readable(entry.body)
     salt = None if entry.salt is None else entry.salt.hex()
     return _Record(*header, body, salt, entry.digest.hex(), entry.hash.hex())
 
 
-def _readable(body: str) -> dict[str, Any] | str:
-    """Return the body as an object if writing that again gives the same bytes, or else as text."""
-    with suppress(ValueError):
-        # In its line it lies one level deeper, and that too must be within the limit.
-        [data] = values.parse(f"[{body}]")
-        if isinstance(data, dict) and _compact(data) == body:
-            return data
-    return body
+def _readable(body: bytes) -> Any:
+    """Return the body as an object if `_compact` would give the same bytes, or else as text."""
+    with suppress(msgspec.DecodeError, ValueError, RecursionError):
+        if values.encode(data := _respelt(body)) == body:
+            if body.count(b"[") + body.count(b"{") >= values.MAX_DEPTH:
+                values.check_depth([data])  # In its line it lies one level deeper.
+            return Raw(body)
+    return body.decode()
 
 
 def _entry_of(record: _Record) -> Entry:
