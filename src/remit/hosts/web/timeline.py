@@ -11,6 +11,8 @@ from remit.core import records as r
 from remit.core.fold import RunState
 from remit.hosts.web.cases import Case
 
+_SHOWN = {r.Started, r.Resumed, r.Stopped, r.Told, r.Compacted, r.Proposed}
+
 
 class Moment(Struct, frozen=True, gc=False):
     """A record, or one request of a step."""
@@ -35,8 +37,9 @@ def timeline(case: Case, run_id: str) -> list[Moment]:
     by_run: dict[str, list[tuple[int, r.Record, datetime]]] = defaultdict(list)
     asked: dict[tuple[str, int], tuple[Approval, ...]] = defaultdict(tuple)
     for seq, (record, of, at) in enumerate(case.records, 1):
-        by_run[of].append((seq, record, at))
-        if isinstance(record, r.ApprovalAsked):
+        if type(record) in _SHOWN:
+            by_run[of].append((seq, record, at))
+        elif type(record) is r.ApprovalAsked:
             asked[of, record.request] += (case.approvals[record.id],)
 
     def moments(run: RunState, depth: int) -> Iterator[Moment]:
@@ -49,8 +52,6 @@ def timeline(case: Case, run_id: str) -> list[Moment]:
                     yield Moment(str(seq), depth, run, at, record)
             elif isinstance(record, r.Resumed) and paused:
                 paused = False
-            elif isinstance(record, r.Started | r.Resumed | r.Stopped | r.Told | r.Compacted):
-                yield Moment(str(seq), depth, run, at, record)
             elif isinstance(record, r.Proposed):
                 step += 1
                 if record.turn.text or not record.turn.proposals:
@@ -60,5 +61,7 @@ def timeline(case: Case, run_id: str) -> list[Moment]:
                     yield Moment(name, depth, run, at, record, step, request, approvals)
                     if child := run.children.get(request.number):
                         yield from moments(child, depth + 1)
+            else:
+                yield Moment(str(seq), depth, run, at, record)
 
     return list(moments(case.state.runs[run_id], 0))
