@@ -172,9 +172,8 @@ class Route:
         become the context of ours. With `once`, the request is never repeated, and has a new
         connection: a kept one that had just been closed would leave its outcome in doubt.
         """
-        import aiohttp
-
-        session = await resources.get((aiohttp.ClientSession, once), partial(_open_session, once))
+        opener = _open_single_use if once else _open_session
+        session = await resources.get(opener, opener)
         try:
             return await session.request(
                 method,
@@ -185,22 +184,27 @@ class Route:
                 ssl=self._tls,
                 allow_redirects=False,
             )
-        except aiohttp.ClientConnectorCertificateError as error:
+        except self.broken as error:
+            return self._no_reply(error)
+
+    def _no_reply(self, error: Exception) -> NoReply:
+        import aiohttp
+
+        if isinstance(error, aiohttp.ClientConnectorCertificateError):
             advice = "to trust a private CA, set SSL_CERT_FILE or pass ssl_context="
             return NoReply(f"{error.certificate_error}; {advice}", lasting=True)
-        except aiohttp.ClientHttpProxyError as error:
+        if isinstance(error, aiohttp.ClientHttpProxyError):
             return NoReply(f"the proxy answered HTTP {error.status}", proxy_status=error.status)
-        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
+        if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
             through = " through the proxy" if self._proxy else ""
             return NoReply(f"cannot connect{through}: {getattr(error, 'os_error', 'timed out')}")
-        except aiohttp.InvalidURL:
+        if isinstance(error, aiohttp.InvalidURL):
             return NoReply("base_url is not a valid URL", lasting=True)
-        except self.broken as error:
-            cause = type(error.__cause__ if type(error) is aiohttp.ClientError else error).__name__
-            return NoReply(f"the connection failed before a reply ({cause})", sent=True)
+        cause = type(error.__cause__ if type(error) is aiohttp.ClientError else error).__name__
+        return NoReply(f"the connection failed before a reply ({cause})", sent=True)
 
 
-def _open_session(once: bool) -> "aiohttp.ClientSession":
+def _open_session(once: bool = False) -> "aiohttp.ClientSession":
     import aiohttp
 
     return aiohttp.ClientSession(
@@ -209,6 +213,9 @@ def _open_session(once: bool) -> "aiohttp.ClientSession":
         cookie_jar=aiohttp.DummyCookieJar(),
         middlewares=[_without_retry] if once else [],
     )
+
+
+_open_single_use = partial(_open_session, True)
 
 
 async def _without_retry(

@@ -262,7 +262,7 @@ class Runtime:
         definition = _definition(agent)
         check_call(definition, job, hookup.limits or definition.limits, self._rates)
 
-        def launch(queue: Queue | None) -> tuple[Execution, "asyncio.Task[Run[Output_co]]"]:
+        def launch(queue: "Queue | None") -> "tuple[Execution, asyncio.Task[Run[Output_co]]]":
             ex = Execution(self._enter(), definition, run_id, hookup, queue)
             # Its own task, so that cancelling the caller makes it settle and does not cut it off.
             task = asyncio.create_task(self._execute(ex, job), name=f"remit {run_id}")

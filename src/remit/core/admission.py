@@ -88,7 +88,8 @@ def scene_of(
     rulebook: Rulebook,
     revisions: Mapping[str, str],
     now: datetime,
-    **more: Any,
+    arguments: Mapping[str, Any] | None = None,
+    result: Any = values.MISSING,
 ) -> Scene:
     """Return a case as one of its runs sees it."""
     root = run.root
@@ -101,7 +102,8 @@ def scene_of(
         now=now,
         named_case=case.case_id != implicit_case(opener),
         origin_of=lambda argument: origin_of(argument, case, run, rulebook),
-        **more,
+        arguments=arguments,
+        result=result,
     )
 
 

@@ -149,9 +149,10 @@ async def save(ex: Execution, admitted: Admitted, outcome: Outcome) -> None:
     ex.unsaved = outcome
     try:
         for pause in SAVE_PAUSES:
-            with suppress(JournalError):
+            try:
                 return await save_unsaved(ex)
-            await asyncio.sleep(pause)
+            except JournalError:
+                await asyncio.sleep(pause)
         await save_unsaved(ex)
     finally:
         announce(ex, admitted, outcome)

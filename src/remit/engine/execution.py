@@ -5,7 +5,9 @@ from __future__ import annotations  # Or each closure would build its annotation
 import asyncio
 from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, AsyncExitStack
+from datetime import datetime
 from functools import partial
+from math import inf
 from typing import Any, TypeVar
 
 from msgspec import Struct
@@ -19,6 +21,7 @@ from remit.core.fold import CaseState, RunState
 from remit.core.limits import LimitReached, Limits
 from remit.core.results import Run
 from remit.core.rulebook import NO_RULES
+from remit.core.values import MISSING
 from remit.core.watching import Watch
 from remit.engine.definition import Definition
 from remit.engine.interrupts import Halted, Interrupts
@@ -120,15 +123,12 @@ class Execution:
         if self._changes is not None and self.run.limits:
             self.given_limits = self.run.limits.changed(self._changes)
         self.limits = self.given_limits or self.run.limits or self.limits
-        self.interrupts.allow(*self._time_left())
-
-    def _time_left(self) -> tuple[float | None, LimitReached]:
         seconds, deadline = self.limits.seconds, self.limits.deadline
-        if deadline is not None:
-            left = max(0.0, (deadline - self.services.clock.now()).total_seconds())
-            if seconds is None or left < seconds:
-                return left, LimitReached("deadline", f"The deadline, {deadline}, has passed.")
-        return seconds, LimitReached("seconds", f"The run took its {seconds} s.", seconds or 0)
+        left = inf if deadline is None else (deadline - self.services.clock.now()).total_seconds()
+        if seconds is not None and seconds <= max(0, left):
+            self.interrupts.allow(seconds, partial(_out_of, seconds))
+        elif deadline is not None:
+            self.interrupts.allow(max(0, left), partial(_past, deadline))
 
     @property
     def case(self) -> CaseState:
@@ -280,9 +280,23 @@ class Execution:
             raise UsageError(f"{whose} left out {sorted(missing)}.")
         return revisions
 
-    def scene(self, revisions: Mapping[str, str], **more: Any) -> Scene:
-        now = self.services.clock.now()
-        return scene_of(self.case, self.run, self.agent.rulebook, revisions, now, **more)
+    def scene(
+        self,
+        revisions: Mapping[str, str],
+        arguments: Mapping[str, Any] | None = None,
+        result: Any = MISSING,
+    ) -> Scene:
+        case, now = self.ledger.case, self.services.clock.now()
+        run = case.runs[self.run_id]
+        return scene_of(case, run, self.agent.rulebook, revisions, now, arguments, result)
+
+
+def _past(deadline: datetime) -> LimitReached:
+    return LimitReached("deadline", f"The deadline, {deadline}, has passed.")
+
+
+def _out_of(seconds: float) -> LimitReached:
+    return LimitReached("seconds", f"The run took its {seconds} s.", seconds)
 
 
 def _no_model(step: int) -> Model:

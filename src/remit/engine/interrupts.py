@@ -30,7 +30,7 @@ class Halted(RemitError):
 class Interrupts:
     """Every reason to stop that can come from outside the loop. The first one stands."""
 
-    _late: Stopped
+    _late: Callable[[], LimitReached]
 
     def __init__(self, cancel: CancelToken | None, parent: "Interrupts | None") -> None:
         self.ending: Stopped | None = None
@@ -57,14 +57,10 @@ class Interrupts:
         while self._undo:
             self._undo.pop()()
 
-    def allow(self, seconds: float | None, late: LimitReached) -> None:
-        """Stop the run after `seconds`, for the reason `late`."""
-        if seconds is not None:
-            self.deadline = time.monotonic() + seconds
-            self._late = Stopped(
-                Status.LIMIT_REACHED, str(late), limit=late.limit, limit_needed=late.needed
-            )
-            self.wake_by(self.deadline)
+    def allow(self, seconds: float, late: Callable[[], LimitReached]) -> None:
+        """Stop the run after `seconds`, for the reason that `late` gives."""
+        self.deadline, self._late = time.monotonic() + seconds, late
+        self.wake_by(self.deadline)
 
     def wake_by(self, moment: float) -> None:
         if moment < self.alarm_at:
@@ -102,7 +98,10 @@ class Interrupts:
         elif self._parent is not None and (ending := self._parent.poll()):
             self.halt(ending)
         elif self.deadline is not None and time.monotonic() >= self.deadline:
-            self.halt(self._late)
+            late = self._late()
+            self.halt(
+                Stopped(Status.LIMIT_REACHED, str(late), limit=late.limit, limit_needed=late.needed)
+            )
         return self.ending
 
     def check(self) -> None:

@@ -1,6 +1,7 @@
 """One case's state in this process, kept in step with its journal."""
 
 import asyncio
+import io
 import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -8,6 +9,7 @@ from typing import TypeVar
 
 from remit.core import chain
 from remit.core import records as r
+from remit.core.chain import SALT_BYTES
 from remit.core.errors import JournalError
 from remit.core.fold import CaseState
 from remit.core.summaries import Index
@@ -51,7 +53,8 @@ class Ledger:
 
         If another writer got in first, `decide` is called again, so it must change nothing.
         """
-        async with self._lock:
+        await self._lock.acquire()  # `async with` would cost each commit two more coroutines.
+        try:
             if self._seq < 0:
                 await self._catch_up()
             while True:
@@ -67,6 +70,8 @@ class Ledger:
                         raise self._broken("lost records that this process has seen") from None
                 else:
                     return value
+        finally:
+            self._lock.release()
 
     async def refresh(self) -> None:
         """Read what other processes have written."""
@@ -91,17 +96,17 @@ class Ledger:
             self._seq = -1
 
     async def _append(self, run_id: str, records: Sequence[r.Record], sync: bool) -> None:
-        now = self._clock.now()
-        notes = self._notes.get(run_id, [])
-        noted, case_id, seq, head = len(notes), self.case.case_id, self._seq, self._head
-        entries, index, dated = [], Index(), notes.copy()
+        now, index, notes = self._clock.now(), Index(), self._notes.get(run_id, [])
+        dated, noted, at = notes.copy(), len(notes), chain.to_micros(now)
         for record in records:
             index.add(self.case, record, run_id, now)
-            dated.append((record, chain.to_micros(now)))
-        salts = os.urandom(chain.SALT_BYTES * len(dated))
+            dated.append((record, at))
+        entries, case_id, seq, head = [], self.case.case_id, self._seq, self._head
+        salts = io.BytesIO(os.urandom(SALT_BYTES * len(dated)))
         for record, at in dated:
-            seq, salt, salts = seq + 1, salts[: chain.SALT_BYTES], salts[chain.SALT_BYTES :]
-            entries.append(entry := chain.seal(record, case_id, seq, at, run_id, head, salt))
+            seq += 1
+            entry = chain.seal(record, case_id, seq, at, run_id, head, salts.read(SALT_BYTES))
+            entries.append(entry)
             head = entry.hash
 
         batch = Batch(entries, sync, index.claims, index.releases, index.summary)

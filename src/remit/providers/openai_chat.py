@@ -321,7 +321,7 @@ class _ChatTranscript(Transcript):
         extras = message.pop("tool_calls", ())
         if len(extras) != len(turn.proposals):
             extras = [{}] * len(turn.proposals)
-        if calls := [self._call(*pair) for pair in zip(turn.proposals, extras, strict=True)]:
+        if calls := [*map(self._call, turn.proposals, extras)]:
             message["tool_calls"] = calls
             if self._vendor is GEMINI:
                 calls[0].setdefault("extra_content", _UNSIGNED)
