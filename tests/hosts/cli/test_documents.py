@@ -145,6 +145,15 @@ def test_a_duplicate_or_misspelt_key_exits_2_before_any_model_call(write, flag, 
     assert f"{name}:" in ran.err
 
 
+@pytest.mark.parametrize(
+    "flag", ["--deployment", "--base-url", "--api-key-env", "--workspace", "--run-id", "--attach"]
+)
+def test_an_empty_option_is_not_taken_as_left_out(write, flag):
+    with ModelServer(["Hello."]) as server:
+        ran = remit("run", write("agent.yaml", HEAD), "Go.", flag, "", env=at(server))
+    assert (ran.code, server.requests, f"{flag} is empty" in ran.err) == (2, [], True)
+
+
 def test_init_writes_files_that_validate_and_are_never_overwritten(write):
     assert remit("init", "new", "--model", "ollama:m").code == 0
     # What is commented out must work too.

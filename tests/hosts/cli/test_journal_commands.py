@@ -28,7 +28,9 @@ def test_help_loads_nothing_heavy():
     assert not {"asyncio", "rich", "msgspec", "remit.core"} & set(out)
 
 
-@pytest.mark.parametrize("words", [["aprove"], ["show"], ["runs", "--nope"], ["show", "run_x"]])
+@pytest.mark.parametrize(
+    "words", [["aprove"], ["show"], ["runs", "--nope"], ["show", "run_x"], ["verify", "--heads="]]
+)
 def test_misuse_exits_with_2_in_both_forms(words):
     plain, document = remit(*words), remit(*words, "--json").json
     assert (plain.code, plain.out, document["exit_code"]) == (2, "", 2)

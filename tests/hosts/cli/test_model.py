@@ -2,6 +2,8 @@
 
 import pytest
 
+from remit import UsageError
+from remit.hosts.cli.model import Model
 from tests.hosts.cli.terminal import paste, remit
 from tests.model_server import ModelServer
 
@@ -16,6 +18,11 @@ def by_variable(change, server):
 
 def keys(server):
     return [request.headers.get("authorization") for request in server.requests]
+
+
+def test_a_missing_key_is_asked_for_by_its_option():
+    with pytest.raises(UsageError, match="set OPENAI_API_KEY or pass --api-key-env"):
+        Model.choose("openai:m", None, None)
 
 
 def test_the_address_is_stored_and_the_key_is_not(by_variable, server):

@@ -12,7 +12,7 @@ from typing import Any
 
 import click
 
-from remit import Runtime
+from remit import Runtime, UsageError
 from remit.hosts.cli.channel import Channel
 from remit.hosts.cli.commands import COMMANDS
 from remit.hosts.cli.location import VARIABLE, Location
@@ -92,6 +92,7 @@ def subcommand(body: Callable[..., Awaitable[Reply]]) -> click.Command:
     def callback(
         journal: str | None, deployment: str | None, as_json: bool, **parameters: Any
     ) -> Reply:
+        _refuse_empty_options(click.get_current_context())
         try:
             return asyncio.run(run(Invocation(journal, deployment, as_json), parameters))
         except asyncio.CancelledError:
@@ -101,3 +102,12 @@ def subcommand(body: Callable[..., Awaitable[Reply]]) -> click.Command:
     made = click.command(name, help=text)(callback)
     made.params += [_JOURNAL, _DEPLOYMENT, _JSON]
     return made
+
+
+def _refuse_empty_options(context: click.Context) -> None:
+    """An unset variable in a script must not pass for an option that was left out."""
+    for option in context.command.params:
+        value = context.params.get(option.name or "")
+        empty = "" in value if isinstance(value, tuple) else value == ""
+        if empty and isinstance(option, click.Option) and option.default != "":
+            raise UsageError(f"{option.opts[0]} is empty. Give it a value, or leave it out.")

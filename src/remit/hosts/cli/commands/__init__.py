@@ -64,5 +64,6 @@ class _Lazy(click.Group):
 def remit() -> None:
     """Run agents that take real actions: checked, approved, performed at most once, and recorded.
 
-    Every command takes --journal, --deployment and --json. To see it work, run: remit demo
+    After its name, every command takes --journal, --deployment and --json. To see it work, run:
+    remit demo
     """
