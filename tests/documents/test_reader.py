@@ -87,6 +87,8 @@ LAUGHS = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n
         ("a.yaml", "a: 1\nb: !!python/object/apply:os.getcwd []", "a.yaml:2: tags are not allowed"),
         ("a.yaml", "a: 1\n---\nb: 2", "a.yaml:3: a second document"),
         ("a.yaml", "a:\n\tb: 2", "a.yaml:2: this is not YAML: a tab cannot indent"),
+        ("a.py", "def f(x: int): ...", "a.py: a document is YAML or JSON. An agent that is"),
+        ("a.toml", "[limits]\nsteps = 1", "named with --deployment"),
         ("a.yaml", "# nothing\n", "the file is empty"),
         ("a.json", '{"a":\nNaN}', "a.json:2: this number"),
         ("a.json", '{"a": "\\ud800"}', "half a character"),

@@ -23,6 +23,10 @@ from remit.documents.syntax import Lines, Malformed, Parsed, parse_json, parse_y
 
 MAX_BYTES = 2**20
 _MAX_SHOWN = 50
+_OTHER_FILES = {
+    ".py": "An agent that is written in Python is run by your own program",
+    ".toml": "A deployment file is named with --deployment",
+}
 T = TypeVar("T")
 
 
@@ -85,6 +89,8 @@ class Document:
         Raises `DocumentError` if it cannot be parsed. A duplicate key is noted as a fault.
         """
         name, file = os.fspath(path), Path(path).absolute()
+        if not parse and (mistake := _OTHER_FILES.get(file.suffix.lower())):
+            raise DocumentError([Fault(name, None, f"a document is YAML or JSON. {mistake}")])
         parse = parse or (parse_json if file.suffix.lower() == ".json" else parse_yaml)
         try:
             data, lines, repeats = parse(read_text(path))
