@@ -3,7 +3,7 @@ import functools
 import json
 import uuid
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, timedelta
 from decimal import Decimal
 from typing import Annotated, Any, Literal, NotRequired
 
@@ -169,6 +169,9 @@ def test_a_function_that_cannot_be_a_tool_says_why():
     ]:
         with pytest.raises(UsageError, match=why):
             tool(function)
+    for timeout in (timedelta(seconds=3), "3", 0, float("nan")):
+        with pytest.raises(UsageError, match="takes seconds above 0"):
+            tool(lambda: None, name="pay", timeout=timeout)
     with pytest.raises(UsageError, match='"read" or "write"'):
         tool(lambda: None, name="x", effect="Read")
 

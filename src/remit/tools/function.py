@@ -32,6 +32,8 @@ class Tool(Generic[P, R]):
         name = name or getattr(inner, "__name__", type(inner).__name__)
         if inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner):
             raise UsageError(f"The tool {name} is a generator, which would never run. Use return.")
+        if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
+            raise UsageError(f"The tool {name}: timeout= takes seconds above 0, not {timeout!r}.")
         summary, explained = _read_docstring(inspect.getdoc(inner) or "")
         self._context_name, parameters = _read_signature(function, inner, name, explained)
         signature = Parameters(parameters, f"The tool {name}")
@@ -49,14 +51,14 @@ class Tool(Generic[P, R]):
     def previewer(self, function: F) -> F:
         """Decorate a function that returns the text shown to an approver, such as a diff.
 
-        It takes any of the tool's parameters, by name, and a `Context`.
+        It takes any of the tool's parameters, by name, and `ctx`.
         """
         return self._hook("preview", function)
 
     def reconciler(self, function: F) -> F:
         """Decorate a function that finds out whether a write with an unknown outcome happened.
 
-        It takes any of the tool's parameters, by name, and a `Context` with the same `effect_id`.
+        It takes any of the tool's parameters, by name, and `ctx` with the same `effect_id`.
         It returns `Performed(result)`, `NotFound()`, or `None` if it cannot tell.
         """
         return self._hook("reconcile", function)
