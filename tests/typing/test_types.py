@@ -2,9 +2,11 @@ import json
 import shutil
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 from tests.services import require
+from tests.test_docs import ROOT, program
 
 PROGRAM = Path(__file__).with_name("program.py")
 
@@ -25,3 +27,10 @@ def test_a_users_program_passes_pyright(tmp_path):
     settings = {"typeCheckingMode": "strict", "reportUnnecessaryTypeIgnoreComment": "error"}
     (tmp_path / "pyrightconfig.json").write_text(json.dumps(settings))
     check(tmp_path, "pyright", "--pythonpath", sys.executable)
+
+
+def test_the_pages_that_a_newcomer_copies_pass_mypy(tmp_path):
+    for name in ("tutorial", "tools", "testing", "fastapi"):
+        code = textwrap.indent(program(ROOT / f"docs/{name}.md"), "    ")
+        (tmp_path / f"page_{name}.py").write_text(f"async def main() -> None:{code}")
+    check(tmp_path, "mypy", "--check-untyped-defs", *(path.name for path in tmp_path.iterdir()))
