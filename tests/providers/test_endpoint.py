@@ -198,3 +198,9 @@ async def test_a_credential_appears_in_no_text(server, wire, place, reply):
     assert KEY in repr(server.requests)
     assert KEY[:7] not in shown
     assert failure.__context__ is None
+
+
+@pytest.mark.parametrize("model", ["openai:m", "openai-chat:m", "anthropic:m", "groq:m"])
+def test_an_empty_base_url_does_not_stand_for_the_vendor(model):
+    with pytest.raises(UsageError, match="base_url"):
+        from_string(model, base_url="", api_key="local")

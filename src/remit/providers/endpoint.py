@@ -26,7 +26,8 @@ class Endpoint:
         headers: Mapping[str, str],
     ) -> None:
         configured = variable(home.url_variable) or home.base_url
-        base_url = str(base_url or configured).strip()
+        # An empty one is an error, or an unset variable would send a local job to the vendor.
+        base_url = str(configured if base_url is None else base_url).strip()
         base = self._base = split_url(base_url, f"base_url (or {home.url_variable})")
         if base.username is not None:
             raise UsageError("base_url cannot hold a user or password; use api_key= or headers=")

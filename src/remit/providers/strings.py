@@ -42,7 +42,7 @@ def from_string(text: str, **settings: Any) -> Wire:
     if prefix in _WIRES:
         return _WIRES[prefix](model, **settings)
     vendor = _COMPATIBLE[prefix]
-    if not settings.get("base_url"):
+    if settings.get("base_url") is None:
         settings["base_url"] = _base_url(vendor)
     if settings.get("api_key") is None:
         settings["api_key"] = variable(vendor.key_variable)
