@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, Generic, Unpack, cast, get_args
 
+from typing_extensions import TypeForm
+
 from remit.core.errors import UsageError
 from remit.core.limits import Limits
 from remit.core.messages import Effort
@@ -42,7 +44,7 @@ class Agent(Generic[Output_co]):
         tools: "Iterable[EffectPort | Toolset | Agent[Any] | Child | str]" = (),
         rules: Rulebook | None = None,
         limits: Limits | None = None,
-        output: type[Output_co] = str,  # type: ignore[assignment]
+        output: TypeForm[Output_co] = str,  # type: ignore[assignment]
         reasoning: Effort | None = None,
         proposer: Proposer | None = None,
         revisions: Revisions | None = None,

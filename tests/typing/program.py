@@ -1,7 +1,7 @@
 """A user's program. `assert_type` fails on `Any`, and an ignore that is not needed is an error."""
 
 from dataclasses import dataclass
-from typing import assert_type
+from typing import Literal, assert_type
 
 from remit import Agent, BlockingRuntime, Child, Context, Intake, Rule, Rulebook, Run, Runtime, tool
 from remit.events import RunFinished, TextDelta
@@ -55,6 +55,8 @@ rules = Rulebook(
 plain = Agent("plain", model=ScriptedProvider([call("lookup"), "Done."]), tools=[lookup])
 typed = Agent("typed", model=OpenAIChat("m"), tools=[lookup, refund], rules=rules, output=Verdict)
 many = Agent("many", model=["openai:m", OpenAIChat("m")], output=list[Verdict])
+maybe = Agent("maybe", model="openai:m", output=Verdict | None)
+picks = Agent("picks", model="openai:m", output=Literal["yes", "no"])
 Agent(
     "all",
     proposer=Selecting(First(), FixedArguments()),
@@ -67,6 +69,8 @@ async def main(ctx: Context[Shop]) -> None:
     lookup("not a context")  # type: ignore[arg-type]
     assert_type(plain.run_sync("Go.").output, str)
     assert_type((await many.run("Go.")).output, list[Verdict])
+    assert_type((await maybe.run("Go.")).output, Verdict | None)
+    assert_type((await picks.run("Go.")).output, Literal["yes", "no"])
     async with Runtime("memory:", authority=authority) as runtime:
         run = await runtime.run(typed, "Go.", case="c", deps=Shop("s"))
         assert_type(run, Run[Verdict])
