@@ -8,7 +8,7 @@ from datetime import timedelta
 import pytest
 from msgspec.structs import replace
 
-from remit import Agent, JournalError, Limits, Rule, Rulebook, Runtime, UsageError, tool
+from remit import Agent, Context, JournalError, Limits, Rule, Rulebook, Runtime, UsageError, tool
 from remit.events import AuthorityFailed
 from remit.ports import Ask, Deny, Grant, Tokens
 from remit.testing import ScriptedProvider, call, turn
@@ -283,3 +283,28 @@ async def test_a_resume_that_loses_the_race_drops_nothing_of_the_winners(shop):
             await asyncio.sleep(0)
         winner.opened.set()
         assert [run.usage.input_tokens for run in await asyncio.gather(*resumes)] == [20, 20]
+
+
+async def test_a_resume_that_forgets_deps_keeps_the_approval(runtime):
+    @tool
+    def pay(ctx: Context[list[int]], cents: int) -> None:
+        ctx.deps.append(cents)
+
+    rules, paid = Rulebook({"pay": Rule(needs="pay")}), []
+    script = ScriptedProvider([call("pay", cents=5), "Paid."])
+    agent = Agent("payer", model=script, tools=[pay], rules=rules)
+    run = await start(runtime, agent)
+    await runtime.approve(run.pending[0].id, by="finance")
+
+    forgot = await runtime.resume(agent, run.run_id)
+    assert (forgot.status, forgot.effects) == ("failed", ())
+    assert "pay was not started: it reads ctx.deps" in forgot.reason
+    assert (await runtime.resume(agent, run.run_id, deps=paid)).output == "Paid."
+    assert paid == [5]
+    assert (await runtime.resume(agent, run.run_id)).output == "Paid."
+
+
+async def test_a_runs_id_in_place_of_an_approvals_is_named_as_that(runtime, shop):
+    run = await start(runtime, shop.agent())
+    with pytest.raises(UsageError, match="That is a run: use the approval id"):
+        await runtime.approve(run.run_id, by="finance")

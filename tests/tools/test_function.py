@@ -194,3 +194,30 @@ def test_whole_arguments_come_through_unchanged_and_cut_ones_never_parse(value, 
     assert ANYTHING.parse(text).values == {"value": value}
     with pytest.raises(ValueError, match="not valid JSON"):
         ANYTHING.parse(text[: data.draw(st.integers(1, len(text) - 1))])
+
+
+@pytest.mark.parametrize(
+    ("annotation", "needs"),
+    [
+        (Context[dict[str, int]], True),
+        (Context[int | str], True),
+        ("Context[int]", True),
+        (Context, False),
+        (Context[None], False),
+        (Context[Any], False),
+        (Context[object], False),
+        (Context[int | None], False),
+        ("Context[KnownOnlyToATypeChecker]", False),
+    ],
+)
+def test_a_tool_needs_deps_if_its_context_cannot_hold_none(annotation, needs):
+    def work(ctx):
+        return ctx.deps
+
+    work.__annotations__ = {"ctx": annotation}
+    assert tool(work).action.needs_deps is needs
+
+
+def test_only_true_declares_a_tool_idempotent():
+    with pytest.raises(UsageError, match="idempotent is True or False, not 'no'"):
+        tool(lambda: None, name="pay", idempotent="no")

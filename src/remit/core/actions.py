@@ -28,6 +28,8 @@ class Action(Struct, frozen=True, eq=False):
     """Seconds. The default is `Limits.tool_seconds`."""
     target: str = ""
     """What it acts on, such as a directory or a URL. An approval is void if this changes."""
+    needs_deps: bool = False
+    """Whether it cannot be performed by a call that was given no `deps=`."""
 
     def __post_init__(self) -> None:
         if not _NAME.fullmatch(self.name):
@@ -36,6 +38,11 @@ class Action(Struct, frozen=True, eq=False):
             )
         if self.effect not in get_args(Effect):
             raise UsageError(f'{self.name}: effect must be "read" or "write", not {self.effect!r}.')
+        if type(self.idempotent) is not bool:
+            raise UsageError(f"{self.name}: idempotent is True or False, not {self.idempotent!r}.")
+        seconds = self.timeout
+        if seconds is not None and not (isinstance(seconds, int | float) and seconds > 0):
+            raise UsageError(f"{self.name}: timeout= takes seconds above 0, not {seconds!r}.")
 
     @classmethod
     def of(

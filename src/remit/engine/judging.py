@@ -18,6 +18,7 @@ from remit.core.admission import (
     Refuse,
     Valid,
 )
+from remit.core.errors import UsageError
 from remit.core.fold import RequestState
 from remit.core.limits import LimitReached
 from remit.core.records import NULL, Intent, Refusal
@@ -131,6 +132,11 @@ def _commit(
         if starts and type(verdict) in (Admit, Consult) and (over := over_limit(ex, valid)):
             raise over
         if starts and isinstance(verdict, Admit):
+            if valid.action.needs_deps and ex.deps is None:
+                raise UsageError(
+                    f"{valid.action.name} was not started: it reads ctx.deps, and this call was "
+                    "given none. Resume with deps=."
+                )
             intent = _intent(ex, number, valid, verdict, revisions)
             ex.unsaved = effects.not_started(intent) if writes else None
             return [intent], Admitted(valid, intent, request.step)

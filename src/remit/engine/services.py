@@ -51,7 +51,10 @@ class Services:
         check_name(f"A {kind} id", name)
         if (case_id := await self.journal.find(key(kind, name))) is None:
             what = "effect in doubt" if kind == "effect" else kind
-            raise UsageError(f'This journal has no {what} "{name}". Check the id and the journal.')
+            advice = "Check the id and the journal."
+            if kind != "run" and await self.journal.find(key("run", name)):
+                advice = f"That is a run: use the {kind} id that `remit show {name}` gives."
+            raise UsageError(f'This journal has no {what} "{name}". {advice}')
         ledger = self.ledger(case_id)
         await ledger.refresh()
         case = ledger.case

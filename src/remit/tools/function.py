@@ -3,7 +3,18 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial, update_wrapper
-from typing import Any, Generic, Literal, ParamSpec, TypeVar, get_origin, get_type_hints, overload
+from types import NoneType
+from typing import (
+    Any,
+    Generic,
+    Literal,
+    ParamSpec,
+    TypeVar,
+    get_args,
+    get_origin,
+    get_type_hints,
+    overload,
+)
 
 from remit.core.actions import Action
 from remit.core.errors import UsageError
@@ -32,12 +43,17 @@ class Tool(Generic[P, R]):
         name = name or getattr(inner, "__name__", type(inner).__name__)
         if inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner):
             raise UsageError(f"The tool {name} is a generator, which would never run. Use return.")
-        if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
-            raise UsageError(f"The tool {name}: timeout= takes seconds above 0, not {timeout!r}.")
         summary, explained = _read_docstring(inspect.getdoc(inner) or "")
-        self._context_name, parameters = _read_signature(function, inner, name, explained)
-        signature = Parameters(parameters, f"The tool {name}")
-        self.action = Action(name, description or summary, signature, effect, idempotent, timeout)
+        self._context_name, deps, parameters = _read_signature(function, inner, name, explained)
+        self.action = Action(
+            name,
+            description or summary,
+            Parameters(parameters, f"The tool {name}"),
+            effect,
+            idempotent,
+            timeout,
+            needs_deps=_excludes_none(deps),
+        )
         self._function = function
         self._hooks: dict[str, Callable[..., Any]] = {}
         update_wrapper(self, inner, updated=())
@@ -166,34 +182,43 @@ def _read_docstring(text: str) -> tuple[str, dict[str, str | None]]:
 
 def _read_signature(
     function: Callable[..., Any], inner: Any, name: str, explained: Mapping[str, str | None]
-) -> tuple[str | None, dict[str, Parameter]]:
-    """Return the name of the `Context` parameter, if any, and the parameters that a model fills."""
+) -> tuple[str | None, Any, dict[str, Parameter]]:
+    """Return the `Context` parameter's name and type of deps, and those that a model fills."""
     scope = getattr(
         inspect.unwrap(inner if inspect.isroutine(inner) else inner.__call__), "__globals__", {}
     )
     fixed = function.keywords if isinstance(function, partial) else {}
-    context_name, parameters = None, {}
+    context_name, deps, parameters = None, None, {}
     for key, parameter in inspect.signature(function).parameters.items():
         where = f'The parameter "{key}" of the tool {name}'
         if key in fixed:
             continue  # The host has bound it, so a model must not.
         if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
             raise UsageError(f"{where} must be one that can be passed by name.")
-        if key == "ctx":
-            context_name = key
-            continue
         if key == "self":
             raise UsageError(f"The tool {name} is a method. Bind it first: tool(instance.{name}).")
-        if parameter.annotation is parameter.empty:
+        if parameter.annotation is parameter.empty and key != "ctx":
             raise UsageError(f"{where} needs a type annotation.")
         holder = type("holder", (), {"__annotations__": {key: parameter.annotation}})
         try:
             annotation = get_type_hints(holder, scope, scope, include_extras=True)[key]
-        except NameError as error:
-            raise UsageError(f"{where}: {error}. Define the type at the top of a module.") from None
-        if (get_origin(annotation) or annotation) is Context:
+        except (NameError, AttributeError) as error:
+            if key != "ctx":
+                advice = "Define the type at the top of a module."
+                raise UsageError(f"{where}: {error}. {advice}") from None
+            annotation = Context
+        if get_origin(annotation) is Context:
+            context_name, deps = key, get_args(annotation)[0]
+        elif annotation is Context or key == "ctx":
             context_name = key
         else:
             default = REQUIRED if parameter.default is parameter.empty else parameter.default
             parameters[key] = Parameter(annotation, default, explained.get(key))
-    return context_name, parameters
+    return context_name, deps, parameters
+
+
+def _excludes_none(annotation: Any) -> bool:
+    kind = get_origin(annotation) or annotation
+    return isinstance(kind, type) and not (
+        kind in (NoneType, object, Any) or NoneType in get_args(annotation)
+    )
