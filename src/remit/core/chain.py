@@ -9,6 +9,7 @@ still verifies. The salt keeps an erased body from being guessed.
 
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
+from functools import cache
 from hashlib import sha256
 
 import msgspec
@@ -125,12 +126,20 @@ def _fault(entry: Entry, seq: int, previous: bytes) -> str | None:
 
 def open_entry(entry: Entry) -> Record | None:
     """Return the entry's record, or `None` if it was erased."""
-    where = f'Record {entry.seq} of case "{entry.case_id}"'
     if entry.format > FORMAT or entry.kind not in KINDS:
-        raise JournalError(f"{where} was written by a newer release of Remit. Upgrade Remit.")
+        raise _unreadable(entry, "was written by a newer release of Remit. Upgrade Remit.")
     if entry.body is None:
         return None
     try:
-        return msgspec.json.decode(entry.body, type=KINDS[entry.kind])
+        return _decoder(entry.kind).decode(entry.body)
     except msgspec.DecodeError as error:
-        raise JournalError(f"{where} cannot be read: {error}") from None
+        raise _unreadable(entry, f"cannot be read: {error}") from None
+
+
+@cache
+def _decoder(kind: str) -> "msgspec.json.Decoder[Record]":
+    return msgspec.json.Decoder(KINDS[kind])
+
+
+def _unreadable(entry: Entry, why: str) -> JournalError:
+    return JournalError(f'Record {entry.seq} of case "{entry.case_id}" {why}')

@@ -16,6 +16,8 @@ def visible(text: str, *, keep: str = "\n\t") -> str:
 
     Each such character becomes an escape, as in `\\x1b` or `\\u202e`, unless it is in `keep`.
     """
+    if type(text) is str and text.isascii() and text.isprintable():
+        return text
 
     def shown(match: re.Match[str]) -> str:
         char, before = match[0], text[match.start() - 1 : match.start()]

@@ -3,7 +3,6 @@
 import asyncio
 import sys
 from collections.abc import Callable, Coroutine
-from contextlib import nullcontext
 from functools import partial
 from typing import Any, TypeVar
 
@@ -49,12 +48,14 @@ async def outlast(
     """
     cancelled = None
     while not future.done():
-        # AnyIO cancels again on every turn of the loop, which would spin without its own shield.
-        anyio = sys.modules.get("anyio") if cancelled else None
         waiter: asyncio.Future[None] = future.get_loop().create_future()
         future.add_done_callback(partial(wake, waiter))
         try:
-            with anyio.CancelScope(shield=True) if anyio else nullcontext():
+            if cancelled and (anyio := sys.modules.get("anyio")):
+                # It cancels again on every turn of the loop, which would spin without its shield.
+                with anyio.CancelScope(shield=True):
+                    await waiter
+            else:
                 await waiter
         except asyncio.CancelledError as error:
             cancelled = error
