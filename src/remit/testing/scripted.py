@@ -7,6 +7,7 @@ from typing import Literal, TypeAlias
 from msgspec import Struct
 from msgspec.structs import replace
 
+from remit.core.errors import UsageError
 from remit.ports import (
     Bound,
     CallFragment,
@@ -33,6 +34,8 @@ Item: TypeAlias = Piece | Sequence[Piece] | ScriptedTurn
 
 def call(action: str, /, **arguments: object) -> Proposal:
     """A tool call in a script."""
+    if not isinstance(action, str):
+        raise UsageError(f"call() takes a tool's name, not {action!r}.")
     return Proposal.of(action, **arguments)
 
 
