@@ -32,6 +32,7 @@ async def test_an_approval_is_given_elsewhere_and_the_stored_request_is_performe
     assert await other.pending() == [pending]
 
     await other.approve(pending.id, by="finance", reason="Checked.")
+    assert (await runtime.show(run.run_id)).reason.startswith("No decision is awaited any more.")
     # This model would now ask for more. It is not asked again, and new deps discard nothing.
     greedy = shop.agent([call("lookup"), call("refund", cents=9999), "Refunded."])
     run = await other.resume(greedy, run.run_id, deps=object())

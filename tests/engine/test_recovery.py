@@ -29,6 +29,7 @@ async def test_an_exception_in_a_write_leaves_the_run_in_doubt(runtime, other, s
     await other.resolve(run.in_doubt.id, performed=True, by="ops", reason="It is in the ledger.")
     with pytest.raises(UsageError, match="already settled as performed"):
         await runtime.resolve(run.in_doubt.id, performed=False, by="ops")
+    assert (await runtime.show(run.run_id)).reason.startswith("No write is in doubt any more.")
     run = await runtime.resume(agent, run.run_id)
     assert (run.status, run.effects[0].resolved_by, shop.paid) == ("completed", "ops", [500])
     assert answers(agent) == ["ops confirmed that it happened. It is in the ledger."]

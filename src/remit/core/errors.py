@@ -46,6 +46,10 @@ def suggest(name: str, known: Iterable[str]) -> str:
     return f' (did you mean "{nearest[0]}"?)' if nearest else ""
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def missing_extra(extra: str, feature: str) -> UsageError:
     """Return the error for a feature whose optional dependency is not installed."""
     return UsageError(

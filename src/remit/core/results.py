@@ -159,9 +159,6 @@ class Run(Report, Generic[Output_co], frozen=True, kw_only=True, dict=True):
         return f"Run({self.run_id!r}, status={self.status.value!r}, {detail}, usage={self.usage!r})"
 
 
-_UNSTOPPED = ("It is running, or its process was lost.", "It is queued. Resume it to start it.")
-
-
 def _data(raw: Raw) -> Any:
     return msgspec.json.decode(raw)
 
@@ -252,7 +249,7 @@ def run_of(case: CaseState, run: RunState, parse: Callable[[str], Any], **unsave
 
 
 def _fields(case: CaseState, run: RunState) -> dict[str, Any]:
-    started, stopped = run.started, run.stopped
+    started, stopped, pending = run.started, run.stopped, pending_of(case, run)
     known = stopped.frontier if stopped else None
     names = (*run.actions, *(run.pinned or ()))
     in_doubt = case.writing if stopped and stopped.status is Status.IN_DOUBT else None
@@ -268,10 +265,10 @@ def _fields(case: CaseState, run: RunState) -> dict[str, Any]:
         "started_at": run.started_at,
         "updated_at": run.updated_at,
         "status": stopped.status if stopped else None,
-        "reason": stopped.reason if stopped else _UNSTOPPED[run.owner is None],
+        "reason": _reason(run, pending, in_doubt),
         "outcome": stopped.outcome if stopped else None,
         "text": stopped.output if stopped else None,
-        "pending": pending_of(case, run),
+        "pending": pending,
         "awaits": stopped.awaits if stopped else (),
         "limit": stopped.limit if stopped else None,
         "limit_needed": stopped.limit_needed if stopped else 0,
@@ -283,6 +280,19 @@ def _fields(case: CaseState, run: RunState) -> dict[str, Any]:
         "parent": started.parent[0] if started.parent else None,
         "children": {number: report_of(case, child) for number, child in run.children.items()},
     }
+
+
+def _reason(run: RunState, pending: tuple[Approval, ...], in_doubt: RequestState | None) -> str:
+    """The recorded reason is from when it stopped, and may ask for what has since been done."""
+    if run.stopped is None and run.owner is None:
+        return "It is queued. Resume it to start it."
+    if run.stopped is None:
+        return "It is running, or its process was lost."
+    if run.stopped.status is Status.NEEDS_APPROVAL and not pending:
+        return "No decision is awaited any more. It goes on when it is resumed."
+    if run.stopped.status is Status.IN_DOUBT and not in_doubt:
+        return "No write is in doubt any more. It goes on when it is resumed."
+    return run.stopped.reason
 
 
 def _spends(run: RunState) -> Iterator[Spend]:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from remit.core import values
-from remit.core.errors import UsageError
+from remit.core.errors import UsageError, counted
 from remit.core.limits import LimitReached
 from remit.core.pricing import PICO_PER_MICRO, Price
 from remit.core.records import Called
@@ -77,7 +77,8 @@ class Budget:
             for one in () if ex.limits.model_calls is None else ex.lineage:
                 most = one.limits.model_calls
                 if most is not None and one.run.tally.model_calls >= most:
-                    raise LimitReached("model_calls", f"The run made its {most} model calls.")
+                    made = counted(most, "model call")
+                    raise LimitReached("model_calls", f"The run made its {made}.")
             call = ex.run.tally.model_calls + 1
             if bound is None:
                 called = Called(call, step, provider.model)

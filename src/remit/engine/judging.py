@@ -18,7 +18,7 @@ from remit.core.admission import (
     Refuse,
     Valid,
 )
-from remit.core.errors import UsageError
+from remit.core.errors import UsageError, counted
 from remit.core.fold import RequestState
 from remit.core.limits import LimitReached
 from remit.core.records import NULL, Intent, Refusal
@@ -186,9 +186,11 @@ def over_limit(ex: Execution, valid: Valid) -> LimitReached | None:
     for one in ex.lineage:
         started, limits = one.run.tally.effects, one.limits
         if limits.tool_calls is not None and sum(started.values()) >= limits.tool_calls:
-            return LimitReached("tool_calls", f"The run made its {limits.tool_calls} tool calls.")
-        if name in limits.per_action and (made := started.get(name, 0)) >= limits.per_action[name]:
-            return LimitReached("per_action", f"The run made its {made} calls of {name}.")
+            made = counted(limits.tool_calls, "tool call")
+            return LimitReached("tool_calls", f"The run made its {made}.")
+        if name in limits.per_action and started.get(name, 0) >= limits.per_action[name]:
+            made = counted(started.get(name, 0), "call")
+            return LimitReached("per_action", f"The run made its {made} of {name}.")
     return None
 
 

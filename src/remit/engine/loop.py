@@ -5,6 +5,7 @@ the same loop over records that are already there.
 """
 
 from remit.core import events
+from remit.core.errors import counted
 from remit.core.limits import LimitReached
 from remit.core.records import Status, Stopped
 from remit.engine.execution import Execution
@@ -29,7 +30,7 @@ async def drive(ex: Execution, meter: Meter) -> Stopped:
             why = f"The last refusal: {run.refusal}" if run.refusal else "It repeated its reads."
             ending = Stopped(Status.BLOCKED, f"{run.idle} steps in a row made no progress. {why}")
         elif len(run.labels) >= limits.steps:
-            raise LimitReached("steps", f"The run took its {limits.steps} steps.")
+            raise LimitReached("steps", f"The run took its {counted(limits.steps, 'step')}.")
         else:
             ex.emit(events.StepStarted, number := len(run.labels) + 1)
             await take_step(ex, meter, number)

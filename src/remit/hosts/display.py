@@ -2,7 +2,6 @@
 
 from datetime import timedelta
 
-from remit import Report, Status
 from remit.core.usage import Totals
 
 
@@ -31,14 +30,3 @@ def figures(totals: Totals) -> list[str]:
 
     names = ("input_tokens", "cached_input_tokens", "output_tokens", "cost_micro_usd")
     return [figure(name) for name in names]
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
-def reason_now(run: Report) -> str:
-    """Return why a run stands where it does. Its own reason is from when it stopped."""
-    if run.status is Status.NEEDS_APPROVAL and not run.pending:
-        return "No decision is awaited any more. It goes on when it is resumed."
-    return run.reason

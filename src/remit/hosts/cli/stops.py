@@ -17,7 +17,6 @@ from remit.hosts.cli.location import load_deployment
 from remit.hosts.cli.options import limit_words, login
 from remit.hosts.cli.reply import Reply, Step
 from remit.hosts.cli.settings import KEY, Settings
-from remit.hosts.display import reason_now
 from remit.hosts.metadata import worker_queue
 
 EXIT_CODES = {
@@ -61,7 +60,7 @@ async def outermost(runtime: Runtime, run_id: str) -> Report:
 
 def standing(run: Report) -> Iterator[Line]:
     """The status and its reason."""
-    reason = reason_now(run)
+    reason = run.reason
     if run.limit and Settings.of(run):  # A command is offered in place of the advice for Python.
         reason = reason.removesuffix(str(LimitReached(run.limit, detail="")))
     first, _, rest = reason.partition("\n")

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 
 from remit import Approval, Effect, Evidence, Report, Request, Status
+from remit.core.errors import counted
 from remit.core.escapes import visible
 from remit.hosts.cli.channel import Line, Span
-from remit.hosts.display import counted, duration, figures
+from remit.hosts.display import duration, figures
 
 UNFINISHED = "unfinished"
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}

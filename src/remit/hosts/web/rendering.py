@@ -7,8 +7,9 @@ from urllib.parse import urlencode
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from remit.core import explanation
+from remit.core.errors import counted
 from remit.hosts.cli.invocation import Invocation
-from remit.hosts.display import counted, duration, figures, reason_now
+from remit.hosts.display import duration, figures
 from remit.hosts.web import markup, waits
 from remit.hosts.web.continuation import continuation
 
@@ -45,7 +46,6 @@ def templates(cli: Invocation, base: str) -> Environment:
         "short": explanation.short,
         "figures": figures,
         "counted": counted,
-        "reason_now": reason_now,
     }
     environment.globals |= {
         "link": partial(link, base),

@@ -11,13 +11,12 @@ import click
 
 from remit import Agent, Rulebook, UsageError, checking, kits
 from remit.checking.search import MAX_STATES
-from remit.core.errors import suggest
+from remit.core.errors import counted, suggest
 from remit.documents import Document, dump_rulebook, load_rulebook
 from remit.hosts.cli.channel import Line
 from remit.hosts.cli.invocation import Invocation, subcommand
 from remit.hosts.cli.location import load_deployment
 from remit.hosts.cli.reply import FAILED, OK, STUCK, Reply
-from remit.hosts.display import counted
 
 _VERDICTS = {"passed": ("green", OK), "failed": ("red", FAILED), "inconclusive": ("yellow", STUCK)}
 

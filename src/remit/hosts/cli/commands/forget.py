@@ -4,10 +4,10 @@ import click
 import msgspec
 
 from remit import audit
+from remit.core.errors import counted
 from remit.hosts.cli import options
 from remit.hosts.cli.invocation import Invocation, subcommand
 from remit.hosts.cli.reply import MISUSED, Reply
-from remit.hosts.display import counted
 
 
 @subcommand

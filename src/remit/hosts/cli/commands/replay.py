@@ -6,12 +6,12 @@ from collections.abc import Iterator
 import click
 
 from remit import checking
+from remit.core.errors import counted
 from remit.hosts.cli import views
 from remit.hosts.cli.channel import Line
 from remit.hosts.cli.commands.check import rulebook_named
 from remit.hosts.cli.invocation import Invocation, subcommand
 from remit.hosts.cli.reply import Reply
-from remit.hosts.display import counted
 
 _FINISHING = "(finishing)"
 

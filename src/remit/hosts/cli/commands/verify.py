@@ -3,10 +3,10 @@
 import click
 
 from remit import UsageError, audit
+from remit.core.errors import counted
 from remit.hosts.cli.channel import Line
 from remit.hosts.cli.invocation import Invocation, subcommand
 from remit.hosts.cli.reply import FAILED, Reply
-from remit.hosts.display import counted
 
 
 @subcommand
