@@ -3,7 +3,8 @@
 import re
 from abc import ABC, abstractmethod
 from binascii import b2a_base64, crc32
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
+from functools import lru_cache
 from hashlib import sha256
 from typing import Any
 
@@ -11,7 +12,7 @@ import msgspec
 
 from remit.core.errors import UsageError
 from remit.core.messages import Attachment, Message, Prompt, Proposal, Result, Turn
-from remit.ports.provider import ModelRequest, ToolSpec
+from remit.ports.provider import ModelRequest
 from remit.providers.faults import NOT_JSON
 
 Json = dict[str, Any]
@@ -37,14 +38,13 @@ class Transcript(ABC):
     def __init__(self, origin: str, request: ModelRequest, model: str) -> None:
         self.instructions = request.instructions
         self.tools = tuple(request.tools)
-        self.actions = _name_tools(self.tools)
-        """The action behind each tool name."""
+        self._names, self.actions = _name_tools(tuple([tool.name for tool in self.tools]))
+        """`actions` has the action behind each tool name."""
         self.history: list[Message] = []
         self.body = bytearray()
         """The start of a JSON object, which `closing` and more members complete."""
         self.media_bytes: int | None = None
         """How much of the body is attachments, if there are any."""
-        self._names = {action: name for name, action in self.actions.items()}
         self._origin = origin
         self._binding = re.search(_BINDING_MODEL, model) is not None
         self._checksum = self._summed = 0
@@ -172,14 +172,15 @@ def digest(text: str, length: int) -> str:
     return b2a_base64(hashed).translate(None, b"+/=\n")[:length].decode()
 
 
-def _name_tools(tools: Sequence[ToolSpec]) -> dict[str, str]:
-    """Map a distinct legal name to each action. A name that is legal already stays as it is."""
-    actions = {tool.name: tool.name for tool in tools if _legal_name(tool.name, ()) == tool.name}
-    names = {t.name: t.name if t.name in actions else "" for t in tools}
+@lru_cache(maxsize=64)
+def _name_tools(actions: tuple[str, ...]) -> tuple[Mapping[str, str], Mapping[str, str]]:
+    """Return each action's distinct legal name, and the reverse. A legal one stays as it is."""
+    names = {action: action if _legal_name(action, ()) == action else "" for action in actions}
+    taken = set(filter(None, names.values()))
     for action in sorted(action for action, name in names.items() if not name):
-        names[action] = _legal_name(action, actions)
-        actions[names[action]] = action
-    return {name: action for action, name in names.items()}
+        names[action] = _legal_name(action, taken)
+        taken.add(names[action])
+    return names, {name: action for action, name in names.items()}
 
 
 def _legal_name(action: str, taken: Container[str]) -> str:
