@@ -105,8 +105,9 @@ def test_a_file_loads_as_people_save_it(tmp_path):
         (b'{\n\n"source": "caf\xe9"}', "3: this is not UTF-8"),
         (b" " * (8 * 2**20 + 1), " the file is over the limit"),
         (b"[" * 10**6, " this is nested too deep"),
+        (b'{"source": "s",\n"as_of": "\\ud800", "models": {}}', '2: "as_of" must be a date'),
     ],
-    ids=["missing", "malformed", "duplicate", "latin-1", "huge", "deep"],
+    ids=["missing", "malformed", "duplicate", "latin-1", "huge", "deep", "surrogate"],
 )
 def test_a_bad_file_is_named_with_the_cause(tmp_path, data, message):
     if data:

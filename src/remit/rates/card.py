@@ -125,7 +125,7 @@ def _read(part: object, shape: _Shape, keys: _Keys) -> dict[str, Any]:
     for key, (kind, wanted) in shape.items():
         try:
             read[key] = msgspec.convert(part.get(key), kind)
-        except msgspec.ValidationError:
+        except (msgspec.ValidationError, UnicodeError):
             problem = f'"{key}" must be' if key in part else f'the key "{key}" is missing; it is'
             raise _Misfit((*keys, key), f"{problem} {wanted}") from None
     return read
