@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from typing import TypeVar
 
 from remit.core import chain
-from remit.core.errors import UsageError
+from remit.core.errors import JournalError, UsageError
 from remit.core.fold import CaseState
 from remit.ports import CaseIndex, Entry, Journal
 
@@ -72,7 +72,9 @@ async def read_each(
     """Yield the entries of some cases in order of id, holding a few megabytes or one case."""
     names, done, records = sorted(set(case_ids)), 0, 0
     while done < len(names):
-        for entries in await journal.read_first(names[done : done + PAGE_CASES]):
+        if not (cases := await journal.read_first(names[done : done + PAGE_CASES])):
+            raise JournalError("The journal's read_first must return at least its first case.")
+        for entries in cases:
             yield names[done], entries
             done += 1
             if (records := records + len(entries)) >= LONG_RECORDS:
