@@ -436,3 +436,21 @@ async def test_a_conversation_waits_for_its_unfinished_run(runtime, shop):
         await runtime.run(shop.agent(), "Well?", session="s", case="c")
     await runtime.cancel(run.run_id)
     assert (await runtime.run(shop.agent(), "Well?", session="s", case="c")).status == "completed"
+
+
+async def test_a_proposers_turn_is_kept_as_the_journal_has_it():
+    class Own(Turn, frozen=True):
+        pass
+
+    class Reusing:
+        def __init__(self):
+            self.queue, self.seen = [], []
+
+        async def propose(self, step):
+            self.queue[:] = [Proposal("note", id="a")] * (step.number == 1)
+            self.seen = [len(one.proposals) for one in step.history if isinstance(one, Turn)]
+            return Own("Done.", self.queue)
+
+    proposer = Reusing()
+    run = await Agent("a", proposer=proposer, tools=[tool(lambda: None, name="note")]).run("Go.")
+    assert (run.status, proposer.seen) == ("completed", [1])

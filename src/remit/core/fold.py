@@ -106,6 +106,10 @@ class RunState(Struct, eq=False, kw_only=True):
     calls: dict[int, tuple[r.Called, Spend]] = {}
     """The model calls that have not returned."""
 
+    def __repr__(self) -> str:
+        """The default would print every run of the conversation."""
+        return f"<RunState {self.run_id}>"
+
     @property
     def tally(self) -> Tally:
         return self.tallies[0]

@@ -102,10 +102,9 @@ class LiveStep:
 
 
 async def take_step(ex: Execution, meter: Meter, number: int) -> None:
-    if ex.unclaimed:
-        await ex.claim()
+    await ex.claim()
     meter.budget.check()
-    revisions = await ex.observe() if ex.agent.revisions else {}
+    revisions = await ex.observe()
     _tell_changes(ex, revisions)
     if (proposer := ex.agent.proposer) is None:
         turn, label = await meter.converse(number, "", None, None), None
@@ -116,8 +115,7 @@ async def take_step(ex: Execution, meter: Meter, number: int) -> None:
                 turn = await proposer.propose(step)
         except Refused as error:
             raise GaveUp(describe(error)) from error
-        _check(turn, ex)
-        label = step.label
+        turn, label = _checked(turn, ex), step.label
     if ex.limits.on_overspend == "discard":
         meter.budget.check()
     ex.note(Proposed(_with_ids(turn, ex.run), label))
@@ -139,13 +137,13 @@ def _tell_changes(ex: Execution, revisions: Mapping[str, str]) -> None:
         ex.note(Told(frontier.notice(changes), summaries))
 
 
-def _check(turn: Turn, ex: Execution) -> None:
-    """Hold a host's proposer to what the meter asks of a model."""
+def _checked(turn: Turn, ex: Execution) -> Turn:
+    """Hold a host's proposer to what is asked of a model. Returns the turn as it will be stored."""
     try:
         if not isinstance(turn, Turn):
             raise TypeError(f"it returned a {type(turn).__name__}")
         size = len(stored := encode(turn))
-        msgspec.json.decode(stored, type=Turn)  # What could not be read back must not be written.
+        turn = msgspec.json.decode(stored, type=Turn)
     except (TypeError, ValueError, msgspec.ValidationError) as error:
         raise UsageError(
             f"The proposer must return a Turn of text and proposals: {error}"
@@ -154,6 +152,7 @@ def _check(turn: Turn, ex: Execution) -> None:
         raise LimitReached("turn_chars", f"The proposer's turn has {size} characters.")
     if len(turn.proposals) > ex.limits.proposals_per_turn:
         raise LimitReached("proposals_per_turn", f"One turn had {len(turn.proposals)} proposals.")
+    return turn
 
 
 def _with_ids(turn: Turn, run: RunState) -> Turn:
