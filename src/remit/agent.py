@@ -98,6 +98,7 @@ class Agent(Generic[Output_co]):
             revisions=[revisions] if revisions else [],
             children={child.action.name: child.terms for child in children},
             borrows=borrows,
+            needs_deps=[name for name, port in ports.items() if getattr(port, "needs_deps", False)],
             output=answer,
             limits=limits or Limits(),
         )

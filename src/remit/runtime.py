@@ -22,7 +22,7 @@ from remit.engine.execution import Execution, Hookup
 from remit.engine.gate import Reply, reply_of
 from remit.engine.outlet import Queue
 from remit.engine.ownership import Job, start
-from remit.engine.preflight import check_call, check_job
+from remit.engine.preflight import check_call, check_deps, check_job
 from remit.engine.services import Services, check_name
 from remit.engine.settlement import execute
 from remit.engine.stream import Launch, Stream
@@ -261,6 +261,8 @@ class Runtime:
     ) -> "Launch[Output_co]":
         definition = _definition(agent)
         check_call(definition, job, hookup.limits or definition.limits, self._rates)
+        if job is not None:
+            check_deps(definition, hookup.deps)
 
         def launch(queue: "Queue | None") -> "tuple[Execution, asyncio.Task[Run[Output_co]]]":
             ex = Execution(self._enter(), definition, run_id, hookup, queue)

@@ -4,6 +4,7 @@ import uuid
 from contextlib import closing
 from dataclasses import dataclass, field
 from datetime import timedelta
+from functools import partial
 
 import pytest
 from msgspec.structs import replace
@@ -286,7 +287,8 @@ async def test_a_resume_that_loses_the_race_drops_nothing_of_the_winners(shop):
         assert [run.usage.input_tokens for run in await asyncio.gather(*resumes)] == [20, 20]
 
 
-async def test_a_resume_that_forgets_deps_keeps_the_approval(runtime):
+@pytest.mark.parametrize("in_a_child", [False, True])
+async def test_a_call_that_forgets_deps_does_nothing_and_keeps_the_approval(runtime, in_a_child):
     @tool
     def pay(ctx: Context[list[int]], cents: int) -> None:
         ctx.deps.append(cents)
@@ -294,15 +296,23 @@ async def test_a_resume_that_forgets_deps_keeps_the_approval(runtime):
     rules, paid = Rulebook({"pay": Rule(needs="pay")}), []
     script = ScriptedProvider([call("pay", cents=5), "Paid."])
     agent = Agent("payer", model=script, tools=[pay], rules=rules)
-    run = await start(runtime, agent)
-    await runtime.approve(run.pending[0].id, by="finance")
+    if in_a_child:
+        script = ScriptedProvider([call("payer", task="Pay."), "Paid."])
+        agent = Agent("parent", model=script, tools=[pay, agent], rules=rules)
+    forgot = partial(pytest.raises, UsageError, match="The tool pay .* give this call deps=")
+    with forgot():
+        await start(runtime, agent)
+    with forgot():
+        await runtime.propose(agent, "pay", {"cents": 5}, key="k", case="order-17")
+    assert await runtime.journal.read("order-17") == []
 
-    forgot = await runtime.resume(agent, run.run_id)
-    assert (forgot.status, forgot.effects) == ("failed", ())
-    assert "pay was not started: it reads ctx.deps" in forgot.reason
+    run = await start(runtime, agent, deps=paid)
+    await runtime.approve(run.pending[0].id, by="finance")
+    with forgot():
+        await runtime.resume(agent, run.run_id)
     assert (await runtime.resume(agent, run.run_id, deps=paid)).output == "Paid."
-    assert paid == [5]
     assert (await runtime.resume(agent, run.run_id)).output == "Paid."
+    assert paid == [5]
 
 
 async def test_a_runs_id_in_place_of_an_approvals_is_named_as_that(runtime, shop):

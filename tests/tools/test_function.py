@@ -5,7 +5,7 @@ import uuid
 from dataclasses import dataclass
 from datetime import date, timedelta
 from decimal import Decimal
-from typing import Annotated, Any, Literal, NotRequired
+from typing import Annotated, Any, Literal, NotRequired, Union
 
 import msgspec
 import pydantic
@@ -202,6 +202,11 @@ def test_whole_arguments_come_through_unchanged_and_cut_ones_never_parse(value, 
         (Context[dict[str, int]], True),
         (Context[int | str], True),
         ("Context[int]", True),
+        (Context[Union[int, str]], True),  # noqa: UP007
+        (Context[list[None]], True),
+        (Annotated[Context[int], "note"], True),
+        (Context[Annotated[int | None, "note"]], False),
+        ("Context[len | None]", False),
         (Context, False),
         (Context[None], False),
         (Context[Any], False),
@@ -215,7 +220,7 @@ def test_a_tool_needs_deps_if_its_context_cannot_hold_none(annotation, needs):
         return ctx.deps
 
     work.__annotations__ = {"ctx": annotation}
-    assert tool(work).action.needs_deps is needs
+    assert tool(work).needs_deps is needs
 
 
 def test_only_true_declares_a_tool_idempotent():

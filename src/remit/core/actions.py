@@ -28,8 +28,6 @@ class Action(Struct, frozen=True, eq=False):
     """Seconds. The default is `Limits.tool_seconds`."""
     target: str = ""
     """What it acts on, such as a directory or a URL. An approval is void if this changes."""
-    needs_deps: bool = False
-    """Whether it cannot be performed by a call that was given no `deps=`."""
 
     def __post_init__(self) -> None:
         if not _NAME.fullmatch(self.name):

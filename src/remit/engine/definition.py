@@ -38,6 +38,8 @@ class Definition(Struct, frozen=True, kw_only=True):
     """By the name of the action that starts each."""
     borrows: Sequence[str]
     """Tools of its parent's that it names. With any, it can run only as a child."""
+    needs_deps: Sequence[str]
+    """Its tools that cannot work without `deps=`."""
     output: Output
     limits: Limits
     owes_outcome: bool = True

@@ -18,7 +18,7 @@ from remit.core.admission import (
     Refuse,
     Valid,
 )
-from remit.core.errors import UsageError, counted
+from remit.core.errors import counted
 from remit.core.fold import RequestState
 from remit.core.limits import LimitReached
 from remit.core.records import NULL, Intent, Refusal
@@ -90,7 +90,7 @@ async def _admit(ex: Execution, number: int, valid: Valid, acts_on: tuple[type, 
     answer: Answer | None = None
     while True:
         marks = ex.case.write_marks
-        revisions = await ex.observe(valid.arguments.data) if ex.agent.revisions else {}
+        revisions = await ex.observe(valid.arguments.data)
         try:
             verdict = await _commit(ex, number, valid, revisions, marks, answer, acts_on)
         except KeyTaken:
@@ -132,11 +132,6 @@ def _commit(
         if starts and type(verdict) in (Admit, Consult) and (over := over_limit(ex, valid)):
             raise over
         if starts and isinstance(verdict, Admit):
-            if valid.action.needs_deps and ex.deps is None:
-                raise UsageError(
-                    f"{valid.action.name} was not started: it reads ctx.deps, and this call was "
-                    "given none. Resume with deps=."
-                )
             intent = _intent(ex, number, valid, verdict, revisions)
             ex.unsaved = effects.not_started(intent) if writes else None
             return [intent], Admitted(valid, intent, request.step)

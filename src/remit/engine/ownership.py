@@ -14,7 +14,7 @@ from remit.core.messages import Prompt, Proposal
 from remit.core.summaries import key
 from remit.engine.execution import Execution
 from remit.engine.ledger import Decision
-from remit.engine.preflight import check_models
+from remit.engine.preflight import check_deps, check_models
 from remit.ports import KeyTaken
 
 
@@ -46,6 +46,8 @@ async def find(ex: Execution) -> bool:
         raise UsageError(f'The run "{ex.run_id}" is of the agent "{name}", not "{ex.agent.name}".')
     if ex.run.started.proposal is None:
         check_models(ex.agent, ex.limits, ex.services.rates)
+    if not (ex.run.stopped and ex.run.stopped.status is r.Status.COMPLETED):
+        check_deps(ex.agent, ex.deps)
     return False
 
 

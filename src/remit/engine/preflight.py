@@ -47,5 +47,14 @@ def check_models(agent: Definition, limits: Limits, rates: Rates | None) -> None
                 check(member.reasoning)
 
 
+def check_deps(agent: Definition, deps: object) -> None:
+    """Found only when the tool ran, this would use up its approval and leave a write in doubt."""
+    if deps is None and agent.needs_deps:
+        raise UsageError(
+            f"The tool {agent.needs_deps[0]} takes a Context with deps, so give this call deps=. "
+            "They are not stored, so a resume needs them too."
+        )
+
+
 def family(agent: Definition) -> list[Definition]:
     return [agent, *(one for child in agent.children.values() for one in family(child.agent))]

@@ -3,13 +3,15 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial, update_wrapper
-from types import NoneType
+from types import NoneType, UnionType
 from typing import (
+    Annotated,
     Any,
     Generic,
     Literal,
     ParamSpec,
     TypeVar,
+    Union,
     get_args,
     get_origin,
     get_type_hints,
@@ -45,15 +47,9 @@ class Tool(Generic[P, R]):
             raise UsageError(f"The tool {name} is a generator, which would never run. Use return.")
         summary, explained = _read_docstring(inspect.getdoc(inner) or "")
         self._context_name, deps, parameters = _read_signature(function, inner, name, explained)
-        self.action = Action(
-            name,
-            description or summary,
-            Parameters(parameters, f"The tool {name}"),
-            effect,
-            idempotent,
-            timeout,
-            needs_deps=_excludes_none(deps),
-        )
+        signature = Parameters(parameters, f"The tool {name}")
+        self.action = Action(name, description or summary, signature, effect, idempotent, timeout)
+        self.needs_deps = not _admits_none(deps)
         self._function = function
         self._hooks: dict[str, Callable[..., Any]] = {}
         update_wrapper(self, inner, updated=())
@@ -202,14 +198,14 @@ def _read_signature(
         holder = type("holder", (), {"__annotations__": {key: parameter.annotation}})
         try:
             annotation = get_type_hints(holder, scope, scope, include_extras=True)[key]
-        except (NameError, AttributeError) as error:
+        except Exception as error:
             if key != "ctx":
                 advice = "Define the type at the top of a module."
                 raise UsageError(f"{where}: {error}. {advice}") from None
             annotation = Context
-        if get_origin(annotation) is Context:
-            context_name, deps = key, get_args(annotation)[0]
-        elif annotation is Context or key == "ctx":
+        if get_origin(bare := _bare(annotation)) is Context:
+            context_name, deps = key, get_args(bare)[0]
+        elif bare is Context or key == "ctx":
             context_name = key
         else:
             default = REQUIRED if parameter.default is parameter.empty else parameter.default
@@ -217,8 +213,13 @@ def _read_signature(
     return context_name, deps, parameters
 
 
-def _excludes_none(annotation: Any) -> bool:
-    kind = get_origin(annotation) or annotation
-    return isinstance(kind, type) and not (
-        kind in (NoneType, object, Any) or NoneType in get_args(annotation)
-    )
+def _bare(annotation: Any) -> Any:
+    return get_args(annotation)[0] if get_origin(annotation) is Annotated else annotation
+
+
+def _admits_none(annotation: Any) -> bool:
+    """What is no plain class, such as a type variable or an alias, has the benefit of the doubt."""
+    kind = get_origin(bare := _bare(annotation)) or bare
+    if kind in (Union, UnionType):
+        return any(map(_admits_none, get_args(bare)))
+    return kind in (NoneType, object, Any) or not isinstance(kind, type)
