@@ -25,7 +25,8 @@ if TYPE_CHECKING:
     from yarl import URL
 
 CONNECT_SECONDS = 30
-_LARGE_BODY_BYTES = 2**18
+_LARGE_BODY_BYTES = 2**20
+"""Past this, aiohttp warns unless it gets a file, which costs two more copies of the body."""
 
 
 def split_url(url: str, what: str) -> SplitResult:

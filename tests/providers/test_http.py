@@ -126,10 +126,11 @@ async def test_a_redirect_is_not_followed(server, wire):
     assert (failure.kind, "redirect" in str(failure), elsewhere.requests) == ("rejected", True, [])
 
 
-async def test_a_large_request_is_sent_whole(server):
+@pytest.mark.parametrize("size", [2**20 - 1000, 2**20, 2**21])
+async def test_a_large_request_is_sent_whole(server, size):
     server.script.append("Hi")
-    await ask(at(server), Prompt("x" * 2**21))
-    assert len(server.requests[0].json["messages"][0]["content"]) == 2**21
+    await ask(at(server), Prompt("x" * size))
+    assert len(server.requests[0].json["messages"][0]["content"]) == size
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak of memory from /proc")
