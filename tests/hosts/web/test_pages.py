@@ -6,9 +6,10 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from remit import Agent, Limits, Runtime, audit
+from remit import Agent, Limits, Rule, Rulebook, Runtime, audit
 from remit.hosts.web.inbox import LAP_CASES, PAGE_WAITS
-from remit.testing import FakeClock, call
+from remit.rules import Kind, result
+from remit.testing import FakeClock, ScriptedProvider, call
 from tests.hosts.temporal.conftest import address  # noqa: F401
 from tests.hosts.temporal.conftest import site as temporal  # noqa: F401
 from tests.hosts.web.journals import ask, editor, lead, metered, rates, reviewed
@@ -195,6 +196,19 @@ async def test_a_case_shows_claims_evidence_and_why_actions_are_blocked(site, sh
     assert "refund blocked It may happen only once for this case" in text
     assert "refundable unknown" in text
     assert "eligible holds lapsed" in text
+
+
+async def test_evidence_at_an_empty_host_revision_is_current(site, shop):
+    rules = Rulebook(
+        {"lookup": Rule(proves={"eligible": result("refundable").eq(True)})},
+        evidence={"eligible": Kind(subject="ledger")},
+    )
+    model = ScriptedProvider([call("lookup"), "Done."])
+    agent = Agent(
+        "desk", model=model, tools=[shop.lookup], rules=rules, revisions=lambda ctx: {"ledger": ""}
+    )
+    await site.runtime.run(agent, "Look it up.", case="order-17")
+    assert "eligible holds current" in site.text("case", id="order-17")
 
 
 async def test_tampering_shows_at_once_and_hides_no_other_case(site, shop):

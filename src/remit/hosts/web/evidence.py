@@ -7,7 +7,6 @@ from remit import Evidence
 from remit.checking import Explanation
 from remit.core.admission import scene_of
 from remit.core.fold import CaseState
-from remit.core.rulebook import CASE
 
 
 def latest_first(case: CaseState) -> list[Evidence]:
@@ -24,8 +23,7 @@ def standings(
 
     def standing(one: Evidence) -> Literal["current", "lapsed", "set aside"]:
         terms = scene.rulebook.kind(one.kind)
-        hosted = None if terms.subject == CASE else seen.revisions.get(one.subject)
-        revision = hosted or case.facts.revision_of(terms.subject, one.subject)
+        revision = scene.revision(terms.subject, one.subject)
         if one.revision != revision or (terms.max_age and now - one.at > terms.max_age):
             return "lapsed"
         return "current" if one in scene.records(one.kind, one.subject, revision) else "set aside"
