@@ -44,11 +44,8 @@ class Effect(NamedTuple):
         # A result that a person supplied, or that could not be kept, proves nothing.
         derived = covered and not (outcome.by or outcome.reason)
         evidence = self._evidence(outcome) if derived else outcome.evidence
-        facts.mark(self.action)
-        facts.add(evidence)
-        if self.before[0] is None:
-            facts.move(subjects_named(new.rulebook, new.arguments))
-            facts.once.update([self.once] if self.once else [])
+        written = subjects_named(new.rulebook, new.arguments) if self.before[0] is None else None
+        facts.perform(self.action, evidence, written, self.once)
 
     def _evidence(self, outcome: r.Outcome) -> Iterable[Evidence]:
         was, now = (scene.rulebook.rule(self.action).proves for scene in (self.old, self.new))

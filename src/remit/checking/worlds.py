@@ -146,7 +146,7 @@ class Worlds:
         rule, writes = self._rulebook.rules[name], request.action.effect == "write"
         arguments = scene.arguments or {}
         before = None if writes else subjects_of(name, scene)
-        named = subjects_named(self._rulebook, arguments)
+        written = subjects_named(self._rulebook, arguments) if writes else None
         once = once_key(name, scene, CASE_ID)
         moving = [one for one in rule.moves if one in world.revisions]
         for revisions in self._changes.after(world.revisions, moving, world.step):
@@ -160,11 +160,7 @@ class Worlds:
                 left.result = sample.whole(left)
                 left.facts = facts = self._lapsed(world, revisions)
                 evidence = verify(name, left, before) if rule.proves else ()
-                facts.mark(name)
-                facts.add(evidence)
-                if writes:
-                    facts.move(named)
-                    facts.once.update([once] if once else [])
+                facts.perform(name, evidence, written, once)
                 step = Step("perform", name, arguments, request.trusted, left.result, moved)
                 yield step, World(facts, revisions, world.step + 1), True
 

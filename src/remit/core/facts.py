@@ -71,6 +71,21 @@ class Facts:
         }
         return other
 
+    def perform(
+        self,
+        action: str,
+        evidence: Iterable[Evidence],
+        written: Mapping[str, str] | None,
+        once: str | None,
+    ) -> None:
+        """Take in a performed action. `written` is the subjects of a write; a read has `None`."""
+        self.mark(action)
+        self.add(evidence)
+        if written is not None:
+            self.move(written)
+            if once:
+                self.once.add(once)
+
     def add(self, evidence: Iterable[Evidence]) -> None:
         for made in evidence:
             self.moment += 1

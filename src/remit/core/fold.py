@@ -261,12 +261,9 @@ def _outcome(case: CaseState, outcome: r.Outcome, *_: object) -> None:
         return
 
     case.performed.append(request)
-    facts.mark(request.proposal.action)
-    facts.add(outcome.evidence)
-    if intent.effect == "write":
-        facts.move(intent.subjects)
-        if intent.once:
-            facts.once.add(intent.once)
+    written = intent.subjects if intent.effect == "write" else None
+    facts.perform(request.proposal.action, outcome.evidence, written, intent.once)
+    if written is not None:
         run.idle = 0
     else:
         seen = (request.proposal.action, bytes(intent.arguments), bytes(outcome.result))
