@@ -81,7 +81,7 @@ async def explain_folded(
 ) -> Explanation:
     """The same, for a case that has been read. The journal is asked only about `once` keys."""
     rulebook = case.rulebook_of(run)
-    names = [*run.actions, *(run.pinned or ())]
+    names = run.action_names
     if action is not None and action not in names:
         raise UsageError(f'{run.run_id} has no action "{action}"{suggest(action, names)}.')
 

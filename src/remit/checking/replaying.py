@@ -85,10 +85,9 @@ class Replay:
             raise no_such_case(self._case)
 
     def covers(self, run: RunState) -> bool:
-        root = run.root
         if self._agent is not None:
-            return root.started.agent == self._agent
-        return not self.rulebook.rules.keys().isdisjoint([*root.actions, *(root.pinned or ())])
+            return run.root.started.agent == self._agent
+        return not self.rulebook.rules.keys().isdisjoint(run.root.action_names)
 
 
 class _Case:

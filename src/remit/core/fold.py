@@ -115,6 +115,11 @@ class RunState(Struct, eq=False, kw_only=True):
         return self.tallies[0]
 
     @property
+    def action_names(self) -> tuple[str, ...]:
+        """Its agent's own, and those that its toolsets were pinned to."""
+        return (*self.actions, *(self.pinned or ()))
+
+    @property
     def lineage(self) -> "list[RunState]":
         """This run, its parent, and so on up to the root."""
         return [self, *self.ancestors]

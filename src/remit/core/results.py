@@ -251,7 +251,7 @@ def run_of(case: CaseState, run: RunState, parse: Callable[[str], Any], **unsave
 def _fields(case: CaseState, run: RunState) -> dict[str, Any]:
     started, stopped, pending = run.started, run.stopped, pending_of(case, run)
     known = stopped.frontier if stopped else None
-    names = (*run.actions, *(run.pinned or ()))
+    names = run.action_names
     in_doubt = case.writing if stopped and stopped.status is Status.IN_DOUBT else None
     return {
         "run_id": run.run_id,

@@ -66,7 +66,7 @@ class Case:
 
     def root(self, run_id: str) -> Report:
         """Return the run that carries this one on: itself, unless it is a child."""
-        return self.report(self.state.runs[run_id].lineage[-1].run_id)
+        return self.report(self.state.runs[run_id].root.run_id)
 
 
 class Cases:
