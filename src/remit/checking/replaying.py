@@ -9,7 +9,6 @@ from datetime import datetime
 from functools import lru_cache
 from typing import Any
 
-import msgspec
 from msgspec import Struct
 
 from remit.audit.cases import contents, no_such_case, unblocking
@@ -23,7 +22,7 @@ from remit.core.evaluation import Scene
 from remit.core.facts import Facts
 from remit.core.fold import CaseState, RunState
 from remit.core.narrowing import narrow
-from remit.core.rulebook import NO_RULES, Rulebook
+from remit.core.rulebook import NO_RULES, Rulebook, from_stored
 from remit.ports import Entry, Journal
 
 _Records = Sequence[tuple[r.Record, str, datetime]]
@@ -118,14 +117,11 @@ class _Case:
         if covered:
             replay.unrecorded |= replay.rulebook.inputs.keys() - case.facts.inputs.keys()
 
-    def _recorded(self, run: RunState) -> Rulebook:
-        return _decoded(bytes(self._case.adopted[run.rules].rulebook)) if run.rules else NO_RULES
-
     def _scenes(
         self, run: RunState, revisions: Mapping[str, str], at: datetime, **more: Any
     ) -> tuple[Scene, Scene]:
         """Under the recorded rulebook, and the new. A child's own rules are in neither."""
-        books = self._recorded(run.root), self._replay.rulebook
+        books = self._case.rulebook_of(run.root), self._replay.rulebook
         old, new = (
             scene_of(self._case, run, _for_child(book, run), revisions, at, **more)
             for book in books
@@ -134,7 +130,7 @@ class _Case:
         return old, new
 
     def _decide(self, record: r.Record, run: RunState, at: datetime) -> Iterator[Change]:
-        if (decision := decision_in(record, run, self._recorded(run))) is None:
+        if (decision := decision_in(record, run, self._case.rulebook_of(run))) is None:
             return
         old, new = self._scenes(run, decision.revisions, at, arguments=decision.arguments())
         if self._replay.covers(run) and (change := self._judge(decision, run, old, new)):
@@ -214,15 +210,10 @@ def _next_revisions(records: _Records, position: int) -> Mapping[str, str]:
     return next(filter(None, (getattr(record, "revisions", None) for record in later)), {})
 
 
-@lru_cache(maxsize=64)
-def _decoded(stored: bytes) -> Rulebook:
-    return msgspec.json.decode(stored, type=Rulebook)
-
-
 def _for_child(rulebook: Rulebook, run: RunState) -> Rulebook:
     return _narrowed(bytes(rulebook.stored)) if run.ancestors else rulebook
 
 
 @lru_cache(maxsize=64)
 def _narrowed(stored: bytes) -> Rulebook:
-    return narrow(_decoded(stored), NO_RULES)
+    return narrow(from_stored(stored), NO_RULES)

@@ -5,7 +5,6 @@ from copy import copy
 from datetime import datetime
 from typing import Any
 
-import msgspec
 from msgspec import Struct
 
 from remit.core import history
@@ -13,7 +12,7 @@ from remit.core import records as r
 from remit.core.facts import Facts
 from remit.core.limits import Limits
 from remit.core.messages import Message, Prompt, Proposal, Result, Turn
-from remit.core.rulebook import NO_RULES, Rulebook
+from remit.core.rulebook import NO_RULES, Rulebook, from_stored
 from remit.core.usage import Spend
 
 FORGOTTEN = "forgotten"
@@ -200,7 +199,7 @@ class CaseState:
     def rulebook_of(self, run: RunState) -> Rulebook:
         if run.rules is None:
             return NO_RULES
-        return msgspec.json.decode(self.adopted[run.rules].rulebook, type=Rulebook)
+        return from_stored(bytes(self.adopted[run.rules].rulebook))
 
     def apply(self, record: r.Record, run_id: str, at: datetime) -> None:
         if transition := _OF_A_RUN.get(type(record)):

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import timedelta
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import islice
 from typing import Literal
 
+import msgspec
 from msgspec import Raw, Struct
 from msgspec.structs import force_setattr
 
@@ -286,6 +287,12 @@ class Rulebook(Struct, frozen=True, omit_defaults=True, dict=True):
         if isinstance(node, Fresh | Ever | Found):
             return self.kind(node.kind).subject
         return node.subject if isinstance(node, Revision) else ""
+
+
+@lru_cache(maxsize=64)
+def from_stored(stored: bytes) -> Rulebook:
+    """Decoding checks a rulebook's soundness again, and many cases share one."""
+    return msgspec.json.decode(stored, type=Rulebook)
 
 
 NO_RULES = Rulebook()
