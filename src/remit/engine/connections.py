@@ -3,12 +3,10 @@
 import asyncio
 from contextlib import AsyncExitStack
 
-from msgspec.structs import replace
-
 from remit.core import values
 from remit.core.errors import UsageError
 from remit.core.records import Pinned
-from remit.engine.definition import check, grant
+from remit.engine.definition import connected, grant
 from remit.engine.execution import Execution
 from remit.ports.cancel import outlast
 
@@ -35,9 +33,7 @@ async def connect(ex: Execution) -> None:
         pinned = digests
     elif changed := [name for name, digest in pinned.items() if digests.get(name) != digest]:
         raise UsageError(f"These tools have changed or gone since the run began: {changed}.")
-    actions = {**agent.actions, **{name: actions[name] for name in pinned}}
-    check(agent := replace(agent, actions=actions, ports={**agent.ports, **ports}, toolsets=()))
-    ex.agent = agent
+    ex.agent = connected(agent, {name: actions[name] for name in pinned}, ports)
     if ex.run.pinned is None:
         await ex.record(Pinned(digests))
 

@@ -69,6 +69,15 @@ def check(agent: Definition) -> None:
         narrowed(agent, child.agent)
 
 
+def connected(
+    agent: Definition, actions: Mapping[str, Action], ports: Mapping[str, EffectPort]
+) -> Definition:
+    """Return the agent with these in place of its toolsets, checked now that all are known."""
+    actions, ports = {**agent.actions, **actions}, {**agent.ports, **ports}
+    check(agent := replace(agent, actions=actions, ports=ports, toolsets=()))
+    return agent
+
+
 def narrowed(parent: Definition, child: Definition) -> Definition:
     """Return a child as it runs under this parent. Raises `UsageError` if it would have more."""
     whose = f'The child "{child.name}" of "{parent.name}"'

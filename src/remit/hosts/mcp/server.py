@@ -10,11 +10,10 @@ from typing import Any, Unpack, cast
 from mcp import types
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
-from msgspec.structs import replace
 
 from remit import Agent, Reply, Runtime, UsageError
 from remit.core.errors import complaint
-from remit.engine.definition import check, grant
+from remit.engine.definition import connected, grant
 from remit.hosts import serving, stdio
 from remit.hosts.mcp.calls import Calls
 from remit.ports import Action
@@ -54,12 +53,8 @@ async def _connected(agent: Agent[Any]) -> AsyncIterator[Agent[Any]]:
     own = agent.definition
     async with aclosing(Resources()) as resources, AsyncExitStack() as stack:
         opened = [await stack.enter_async_context(one.connect(resources)) for one in own.toolsets]
-        actions, ports = grant(opened, own.actions)
         agent = copy(agent)
-        agent.definition = replace(
-            own, actions={**own.actions, **actions}, ports={**own.ports, **ports}, toolsets=()
-        )
-        check(agent.definition)
+        agent.definition = connected(own, *grant(opened, own.actions))
         yield agent
 
 
