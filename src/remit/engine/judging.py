@@ -95,8 +95,6 @@ async def _admit(ex: Execution, number: int, valid: Valid, acts_on: tuple[type, 
             verdict = await _commit(ex, number, valid, revisions, marks, answer, acts_on)
         except KeyTaken:
             return await _taken(ex, number, valid, revisions, acts_on)
-        if type(verdict) is Admitted:
-            return verdict
         if not isinstance(verdict, Consult):
             break
         if await _held_elsewhere(ex, valid):

@@ -6,6 +6,7 @@ import random
 import time
 from collections.abc import Hashable, Sequence
 from functools import partial
+from itertools import count
 from typing import Any
 
 from msgspec.structs import replace
@@ -105,26 +106,24 @@ class Meter:
         """Try each provider in turn, with retries. One that fails moves to the back of the list."""
         if not providers:
             raise UsageError(f'The agent "{self.ex.agent.name}" has no model. Give it model=.')
-        ex, queue, attempt, failures = self.ex, providers.copy(), 0, []
+        ex, failures = self.ex, []
         self.in_flight += 1
         try:
-            while queue:
-                provider = queue[0]
-                try:
-                    held = await self.budget.reserve(provider, request, step)
-                    with ex.span("model", provider.model) as span:
-                        return await self._send(provider, request, held, span, live)
-                except ProviderError as error:
-                    if error.kind == "overflow":
-                        raise
-                    if (pause := self._pause(error, attempt)) is None:
-                        failures.append((provider.model, str(error)))
-                        providers.sort(key=partial(operator.is_, queue.pop(0)))
-                        attempt = 0
-                        continue
-                attempt += 1
-                with ex.interrupts.scope():
-                    await asyncio.sleep(pause)
+            for provider in providers.copy():
+                for attempt in count():
+                    try:
+                        held = await self.budget.reserve(provider, request, step)
+                        with ex.span("model", provider.model) as span:
+                            return await self._send(provider, request, held, span, live)
+                    except ProviderError as error:
+                        if error.kind == "overflow":
+                            raise
+                        if (pause := self._pause(error, attempt)) is None:
+                            failures.append((provider.model, str(error)))
+                            break
+                    with ex.interrupts.scope():
+                        await asyncio.sleep(pause)
+                providers.sort(key=partial(operator.is_, provider))
         finally:
             self.in_flight -= 1
         raise ProviderError(

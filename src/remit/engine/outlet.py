@@ -19,17 +19,21 @@ class Queue:
     def __init__(self) -> None:
         self.events: deque[Event] = deque()
         self.closed = False
-        self.reader: asyncio.Future[None] | None = None
+        self._reader: asyncio.Future[None] | None = None
         self._writers: list[asyncio.Future[None]] = []
 
-    def wake(self) -> None:
-        if self.reader is not None:
-            wake(self.reader)
-            self.reader = None
+    def put(self, event: Event) -> None:
+        self.events.append(event)
+        self._wake()
 
     def close(self, _cause: object = None) -> None:
         self.closed = True
-        self.wake()
+        self._wake()
+
+    def _wake(self) -> None:
+        if self._reader is not None:
+            wake(self._reader)
+            self._reader = None
 
     @property
     def holds_up(self) -> bool:
@@ -46,8 +50,8 @@ class Queue:
         while self._writers:
             wake(self._writers.pop())
         while not self.events and not self.closed:
-            self.reader = asyncio.get_running_loop().create_future()
-            await self.reader
+            self._reader = asyncio.get_running_loop().create_future()
+            await self._reader
 
 
 class Outlet:
@@ -63,10 +67,8 @@ class Outlet:
         self._halt, self._failed = halt, False
 
     def put(self, event: Event) -> None:
-        if (queue := self.queue) is not None:
-            queue.events.append(event)
-            if queue.reader is not None:
-                queue.wake()
+        if self.queue is not None:
+            self.queue.put(event)
         if self.sink is not None:
             try:
                 self.sink(event)

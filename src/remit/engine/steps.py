@@ -157,12 +157,11 @@ def _checked(turn: Turn, ex: Execution) -> Turn:
 
 def _with_ids(turn: Turn, run: RunState) -> Turn:
     """Replace ids that are missing or were used before, so that results pair up on every wire."""
-    used, own, proposals = run.proposal_ids, set(), turn.proposals
+    used, own, proposals = run.proposal_ids, set(), []
     for place, proposal in enumerate(turn.proposals):
         label, tries = proposal.id, 0
         while not 0 < len(label) <= 256 or label in used or label in own:
             label, tries = f"remit_{len(run.conversation) + 1 + place}_{tries}", tries + 1
         own.add(label)
-        if tries:
-            proposals = (*proposals[:place], replace(proposal, id=label), *proposals[place + 1 :])
-    return turn if proposals is turn.proposals else replace(turn, proposals=proposals)
+        proposals.append(replace(proposal, id=label) if tries else proposal)
+    return replace(turn, proposals=tuple(proposals))
