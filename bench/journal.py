@@ -28,12 +28,24 @@ LOST = 20
 STRICTER = Rulebook({"refund": Rule(when=arg("cents").lt(990))})
 
 
+def sealed(case_id, run_id, at, records, *, sync=True):
+    """Return the batch that records these as a new case."""
+    case, entries, index, head = CaseState(case_id), [], Index(), chain.GENESIS
+    for seq, record in enumerate(records, 1):
+        index.add(case, record, run_id, at)
+        case.apply(record, run_id, at)
+        salt, micros = os.urandom(chain.SALT_BYTES), chain.to_micros(at)
+        entries.append(chain.seal(record, case_id, seq, micros, run_id, head, salt))
+        head = entries[-1].hash
+    return Batch(entries, sync=sync, claims=index.claims, summary=index.summary)
+
+
 def batch(n, total):
     """A run of one model call and one write. They span 10 agents, 3 models and 90 days."""
-    case, run_id, model = CaseState(f"order-{n}"), f"run_{os.urandom(8).hex()}", f"model-{n % 3}"
+    case_id, run_id, model = f"order-{n}", f"run_{os.urandom(8).hex()}", f"model-{n % 3}"
     at = datetime(2030, 1, 1, tzinfo=UTC) + timedelta(days=90) * n / total
     task = Prompt(f"Order {n} arrived broken, and the customer would like a refund. " * 3)
-    commission = r.Commission(case.case_id, f"support-{n % 50}")
+    commission = r.Commission(case_id, f"support-{n % 50}")
     cents = f'{{"cents":{n % 1000}}}'
     records = [
         r.Started("owner", f"agent-{n % 10}", ("refund",), task, commission),
@@ -45,14 +57,7 @@ def batch(n, total):
         r.Proposed(Turn("Done.")),
         r.Stopped(r.Status.COMPLETED if n % 1000 else r.Status.FAILED, "It is done.", "Done."),
     ]
-    entries, index, head = [], Index(), chain.GENESIS
-    for seq, record in enumerate(records[: -1 if n >= total - LOST else None], 1):
-        index.add(case, record, run_id, at)
-        case.apply(record, run_id, at)
-        salt, micros = os.urandom(chain.SALT_BYTES), chain.to_micros(at)
-        entries.append(chain.seal(record, case.case_id, seq, micros, run_id, head, salt))
-        head = entries[-1].hash
-    return Batch(entries, claims=index.claims, summary=index.summary)
+    return sealed(case_id, run_id, at, records[: -1 if n >= total - LOST else None])
 
 
 async def drain(items):

@@ -12,12 +12,10 @@ import time
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+from bench.journal import sealed
 from remit import Agent, Limits, Runtime
 from remit.core import chain
-from remit.core.fold import CaseState
-from remit.core.summaries import Index
 from remit.journals import open_journal
-from remit.ports import Batch
 from remit.testing import call
 from tests.hosts.web.journals import added, ask, editor, metered, rates
 from tests.hosts.web.site import opened
@@ -46,18 +44,13 @@ async def originals(card):
 
 def copy(entries, number, at):
     """Return the batch that records the same run on another case, with ids of its own."""
-    case, run_id = CaseState(f"order-{number}"), f"run_{os.urandom(10).hex()}"
-    sealed, index, head = [], Index(), chain.GENESIS
+    case_id, records = f"order-{number}", []
     for entry in entries:
-        body = entry.body.replace(b"CASE", case.case_id.encode())
+        body = entry.body.replace(b"CASE", case_id.encode())
         body = body.replace(b"approval_", b"approval_%d_" % number)
-        record = chain.open_entry(chain.Entry("", 0, 0, "", entry.kind, 1, b"", b"", b"", body))
-        index.add(case, record, run_id, at)
-        case.apply(record, run_id, at)
-        salt, micros = os.urandom(chain.SALT_BYTES), chain.to_micros(at)
-        sealed.append(chain.seal(record, case.case_id, entry.seq, micros, run_id, head, salt))
-        head = sealed[-1].hash
-    return Batch(sealed, sync=False, claims=index.claims, summary=index.summary)
+        renamed = chain.Entry("", 0, 0, "", entry.kind, 1, b"", b"", b"", body)
+        records.append(chain.open_entry(renamed))
+    return sealed(case_id, f"run_{os.urandom(10).hex()}", at, records, sync=False)
 
 
 async def fill(where, total, card):
