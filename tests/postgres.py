@@ -8,7 +8,6 @@ Import the fixtures into a test module or conftest:
 import atexit
 import os
 import shutil
-import socket
 import subprocess
 import tempfile
 from functools import cache
@@ -18,7 +17,7 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from tests.services import require
+from tests.services import free_port, require
 
 ACCOUNT = "postgres"
 """Who runs the server when the tests run as root, which PostgreSQL refuses to be."""
@@ -46,8 +45,7 @@ class Postgres:
         self.directory = Path(tempfile.mkdtemp(prefix="remit-postgres-"))
         if os.geteuid() == 0:
             shutil.chown(self.directory, ACCOUNT)
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port = probe.getsockname()[1]
+        self.port = free_port()
         self._numbers = count(1)
         self._run("initdb", "-A", "trust", "-U", "postgres", "-E", "UTF8", "--no-locale", "-N")
         settings = {

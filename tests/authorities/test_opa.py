@@ -16,7 +16,7 @@ from aiohttp.test_utils import TestServer
 from remit import UsageError
 from remit.authorities import OPA, resource_id
 from tests.authorities.desk import SUPPORT, ask
-from tests.services import require
+from tests.services import free_port, require
 
 TOKEN = "a-token-for-opa"
 HEADERS = {"Authorization": f"Bearer {TOKEN}"}
@@ -53,8 +53,7 @@ def serving(directory):
     require(program := shutil.which("opa", path=os.pathsep.join(places)), "opa is not installed")
     for name, text in POLICIES.items():
         (directory / name).write_text(text)
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     options = ["--server", "--skip-version-check", f"--addr=127.0.0.1:{port}", "--log-level=error"]
     guarded = ["--authentication=token", "--authorization=basic"]
     with subprocess.Popen([program, "run", *options, *guarded, directory]) as process:

@@ -3,13 +3,12 @@
 import asyncio
 import os
 import shutil
-import socket
 import subprocess
 import sys
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from tests.services import require
+from tests.services import free_port, require
 
 ROOT = Path(__file__).parents[2]
 
@@ -23,8 +22,7 @@ def temporal_program():
 @asynccontextmanager
 async def temporal_server():
     """Yield the address of a server on 127.0.0.1."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     # The SDK's own launcher gives up after 5 s, which a busy machine can need.
     words = ["server", "start-dev", "--headless", "--ip=127.0.0.1", f"--port={port}"]
     quiet = {"stdout": subprocess.PIPE, "env": environment("", "")}

@@ -8,7 +8,6 @@ import threading
 import uuid
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 
 import anyio
 import pytest
@@ -19,6 +18,7 @@ from remit.providers import OpenAIChat
 from remit.tools import MCP, Shell
 from tests.model_server import ModelServer, Say, call
 from tests.sandboxes.confinement import require_bubblewrap
+from tests.services import processes
 from tests.tools.servers import HERE
 
 STRIDE = int(os.environ.get("CANCEL_STRIDE", "4"))
@@ -55,11 +55,7 @@ class Tree:
         return member("root", *self.tools, worker, member("talker", "s.echo"))
 
     def processes(self):
-        found = []
-        for file in Path("/proc").glob("[0-9]*/cmdline"):
-            with suppress(OSError):
-                found += [file.parent.name] * (self.mark.encode() in file.read_bytes())
-        return found
+        return processes(self.mark)
 
 
 async def by_token(runtime, agent, watch):

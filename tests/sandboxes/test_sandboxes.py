@@ -6,7 +6,6 @@ import socket
 import subprocess
 import sys
 import uuid
-from contextlib import suppress
 from pathlib import Path
 
 import anyio
@@ -25,6 +24,7 @@ from remit.sandboxes import (
     Unconfined,
 )
 from tests.sandboxes.confinement import require_bubblewrap
+from tests.services import processes
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 PYTHON = tuple(Mount(Path(p)) for p in {sys.prefix, sys.base_prefix} if not p.startswith("/usr"))
@@ -60,12 +60,7 @@ class Sleepers:
         )
 
     def alive(self):
-        found = []
-        for file in Path("/proc").glob("[0-9]*/cmdline"):
-            with suppress(OSError):
-                if self.mark.encode() in file.read_bytes():
-                    found.append(file.parent.name)
-        return found
+        return processes(self.mark)
 
 
 async def test_a_command_gets_its_input_and_reports_its_output(sandbox, tmp_path):

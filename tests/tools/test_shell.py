@@ -6,7 +6,6 @@ import socket
 import subprocess
 import sys
 import uuid
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -19,7 +18,7 @@ from remit.sandboxes import Bubblewrap, CommandLimits, Unconfined
 from remit.testing import call
 from remit.tools import Files, Shell
 from tests.sandboxes.confinement import require_bubblewrap
-from tests.services import require
+from tests.services import processes, require
 from tests.tools.acting import agent_of, git, names, plant, refusal_of, result_of
 
 
@@ -65,11 +64,7 @@ class Sleepers:
         self.script = f"trap '' TERM; setsid sleep {self.mark} & echo started; "
 
     def alive(self):
-        found = []
-        for file in Path("/proc").glob("[0-9]*/cmdline"):
-            with suppress(OSError):
-                found += [file] * (self.mark.encode() in file.read_bytes())
-        return found
+        return processes(self.mark)
 
 
 async def test_a_nonzero_exit_is_a_result_that_says_what_was_applied(root):

@@ -10,6 +10,7 @@ import pytest
 from remit import Runtime
 from tests.hosts.web.journals import ask
 from tests.hosts.web.site import PROGRAM, client, opened, served
+from tests.services import free_port
 from tests.shop import Shop
 
 TOKEN = "t" * 32
@@ -23,11 +24,6 @@ def site(tmp_path_factory):
         site.approval = asyncio.run(ask(site.runtime, Shop().agent())).id
         yield site
         assert len(asyncio.run(site.runtime.pending())) == 1
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 def test_the_first_line_is_the_address(site):
