@@ -1,7 +1,5 @@
 """The parts of a run that is open, which the loop works with."""
 
-from collections.abc import Mapping
-
 from msgspec import Struct
 
 from remit.core.journal.state import CaseState, RunState
@@ -24,8 +22,6 @@ class Execution(Struct, frozen=True, kw_only=True):
     services: Services
     agent: Definition
     """The one that has the run."""
-    team: Mapping[str, Definition]
-    """Those that may have it, by name."""
     limits: Limits
     line: tuple[Limits, ...]
     """Those limits, and then its ancestors'."""

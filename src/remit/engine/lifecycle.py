@@ -125,7 +125,6 @@ def _equip(
     return Execution(
         services=services,
         agent=agent,
-        team=call.agent.team,
         limits=limits,
         line=tuple(one.limits for one in budget.lineage),
         ownership=ownership,
@@ -161,7 +160,7 @@ async def _see_through(
     """Drive the run and record its ending. Returns the ending only if it was not recorded."""
     ownership, journal, displaced = ex.ownership, ex.services.journal, False
     revive = call.job is None and call.hookup.revive
-    if ex.run.started.place is not None and not ex.authorizes:
+    if ex.run.only_authorizes and not ex.authorizes:
         return None  # Only the loop that will perform its request may use the approval.
     while True:
         try:

@@ -145,7 +145,7 @@ async def _check_spend(ex: Execution) -> None:
 
 def _tell_changes(ex: Execution, revisions: Mapping[str, str]) -> None:
     """Append what has changed to the history. Editing the tool list would spoil prompt caches."""
-    if not ex.agent.rulebook.rules or ex.run.started.place is not None:  # Nobody would read it.
+    if not ex.agent.rulebook.rules or ex.run.only_authorizes:  # Nobody would read it.
         return
     scene, told, changes = ex.host.scene(revisions), ex.run.told, {}
     era = ex.case, ex.case.facts.outcome, ex.run.compactions  # Each can change what it was told.

@@ -122,7 +122,7 @@ def _playable(agent: Agent[Any], entries: Sequence[Entry], run_id: str | None) -
             problem = f"is a child. Play its root, {run.root.run_id}"
         elif run.started.agent != agent.name:
             problem = f'is of the agent "{run.started.agent}", not "{agent.name}"'
-        elif run.started.place is not None:
+        elif run.only_authorizes:
             problem = "was only authorized, and another loop performed it. Use `remit replay`"
         elif not run.labels:
             problem = "took no step, so there is nothing to play"

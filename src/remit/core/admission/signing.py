@@ -36,7 +36,7 @@ def record_of(
         raise UsageError(why)
     if not changes:
         return decision
-    if case.runs[approval.run_id].started.place is not None:
+    if case.runs[approval.run_id].only_authorizes:
         raise UsageError(
             f"{decision.id} cannot be amended, since the agent that asks will perform it as it "
             "proposed it. Deny it, and give what you want as the reason."

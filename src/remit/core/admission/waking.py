@@ -47,7 +47,7 @@ def is_left_to_caller(run: RunState) -> bool:
     That caller may have moved on. Once a person has decided on the proposal, or its effect has
     started, it is seen through like any run, unless the caller is to perform it.
     """
-    if run.started.place is not None:
+    if run.only_authorizes:
         return True
     return run.started.proposal is not None and not any(
         one.intent or (one.approval and (one.approval.decided or one.approval.amendment))

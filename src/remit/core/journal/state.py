@@ -272,6 +272,11 @@ class RunState(Struct, eq=False, kw_only=True):
         return self.agent != self.started.agent
 
     @property
+    def only_authorizes(self) -> bool:
+        """Whether an outside loop performs its one request, if that is allowed."""
+        return self.started.place is not None
+
+    @property
     def speaks(self) -> bool:
         """Whether it may add to the history now."""
         return self.conversation is None or self.conversation.speaker is self

@@ -22,7 +22,7 @@ async def hand_off(ex: Execution, admitted: Admitted) -> r.Stopped | None:
     # Left open, they would be judged as the next agent's, and the first would gain its tools.
     why = "It was not started, because the conversation was passed on."
     behind = [r.Refusal(one.number, why) for one in ex.run.open if one.intent is None]
-    await _pass(ex, ex.team[name], [receipt, *behind])
+    await _pass(ex, ex.ownership.team[name], [receipt, *behind])
     return None
 
 
@@ -31,8 +31,8 @@ async def follow(ex: Execution) -> None:
     run = ex.run
     if run.labels or run.started.proposal:  # A proposal at the gate is for the agent that it names.
         return
-    if run.follows and run.follows in ex.team and run.follows != run.agent:
-        await _pass(ex, ex.team[run.follows], [])
+    if run.follows and run.follows in ex.ownership.team and run.follows != run.agent:
+        await _pass(ex, ex.ownership.team[run.follows], [])
 
 
 async def _pass(ex: Execution, agent: Definition, first: Sequence[r.Record]) -> None:

@@ -32,7 +32,7 @@ async def find(services: Services, call: Call) -> Ledger:
             f'The run "{run.run_id}" is of the agent "{name}", not "{agent.name}". Resume it with '
             "the agent that started it."
         )
-    if run.started.place is not None and not (run.stopped or call.hookup.authorizes):
+    if run.only_authorizes and not (run.stopped or call.hookup.authorizes):
         raise UsageError(
             f'The run "{run.run_id}" was made by authorize, so it cannot be resumed. It goes on '
             "only when its caller asks again."
@@ -175,8 +175,9 @@ def ownership_of(ledger: Ledger, call: Call, owner: str) -> Ownership:
     given = None if call.parent else hookup.limits
     if hookup.changes is not None and kept:
         given = kept.changed(hookup.changes)
-    takeover = r.Resumed(owner, (), None, hookup.metadata, given)
-    return Ownership(ledger, call.run_id, takeover, call.agent.team, call.interrupts)
+    return Ownership(
+        ledger, call.run_id, owner, call.agent.team, given, hookup.metadata, call.interrupts
+    )
 
 
 def limits_of(ownership: Ownership, call: Call) -> Limits:

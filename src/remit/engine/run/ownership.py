@@ -13,9 +13,7 @@ same commit as the first thing that it has to record.
 
 from collections.abc import Callable, Mapping, Sequence
 from enum import StrEnum, auto
-from typing import Literal, TypeAlias, TypeVar
-
-from msgspec.structs import replace
+from typing import Any, Literal, TypeAlias, TypeVar
 
 from remit.core.errors import RemitError, UsageError
 from remit.core.journal import records as r
@@ -66,32 +64,36 @@ class Ownership:
     """One call's hold on its run. Every record of the run goes through it, but a write's receipt.
 
     Args:
-        takeover: The record that makes this call the owner, but for its agent's actions and rules.
+        owner: The name of the call's lock.
         team: The agents that may have the run, by name.
+        limits: Those that the host gives in this call, if any.
+        metadata: What the host lays over the run's in this call.
     """
 
     def __init__(
         self,
         ledger: Ledger,
         run_id: str,
-        takeover: r.Resumed,
+        owner: str,
         team: Mapping[str, Definition],
+        limits: Limits | None,
+        metadata: Mapping[str, Any],
         interrupts: Interrupts,
     ) -> None:
-        self.ledger, self.run_id, self.owner = ledger, run_id, takeover.owner
-        self._takeover, self._team, self._interrupts = takeover, team, interrupts
+        self.ledger, self.run_id, self.owner, self.team = ledger, run_id, owner, team
+        self._limits, self._metadata, self._interrupts = limits, metadata, interrupts
         self._hold = Hold.OWNER if self.run.owner == self.owner else Hold.OUTSIDE
         self._found: r.Stopped | None = None
 
     @property
     def agent(self) -> Definition:
         """The one that has the run now."""
-        if (name := self.run.agent) not in self._team:
+        if (name := self.run.agent) not in self.team:
             raise UsageError(
                 f'The run "{self.run_id}" was handed to "{name}", and its agent no longer hands '
                 "off to that one. Resume it with an agent that does, or cancel it."
             )
-        return self._team[name]
+        return self.team[name]
 
     @property
     def case(self) -> CaseState:
@@ -114,7 +116,7 @@ class Ownership:
     @property
     def limits(self) -> Limits | None:
         """Those that the host gave in place of the agent's, in this call or an earlier one."""
-        return self._takeover.limits or self.run.limits
+        return self._limits or self.run.limits
 
     @property
     def new_rules(self) -> bool:
@@ -123,9 +125,9 @@ class Ownership:
     @property
     def new_terms(self) -> bool:
         """Whether the call brings limits or metadata that the run does not have yet."""
-        given, run = self._takeover, self.run
-        new_metadata = {**run.metadata, **given.metadata} != run.metadata
-        return new_metadata or given.limits not in (None, run.limits)
+        run = self.run
+        new_metadata = {**run.metadata, **self._metadata} != run.metadata
+        return new_metadata or self._limits not in (None, run.limits)
 
     @property
     def holds(self) -> bool:
@@ -219,9 +221,9 @@ class Ownership:
             await self.ledger.refresh()
 
     def _taking(self) -> Sequence[r.Record]:
-        agent = self.agent
-        takeover = replace(self._takeover, actions=tuple(agent.actions), rules=agent.rules)
-        return [*adoption(self.case, agent.rulebook), takeover]
+        agent, actions = self.agent, tuple(self.agent.actions)
+        resumed = r.Resumed(self.owner, actions, agent.rules, self._metadata, self._limits)
+        return [*adoption(self.case, agent.rulebook), resumed]
 
     def _move(self, move: Move) -> None:
         self._hold = MOVES[self._hold, move]

@@ -1,6 +1,6 @@
 """Mistakes that can be seen before a run starts, and so are raised and not recorded."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 from remit.core.errors import UsageError, suggest
 from remit.core.limits import Limits
@@ -14,17 +14,27 @@ def check_job(agent: Definition, job: Job, limits: Limits, *, lasting: bool) -> 
     """Check a new run. `lasting` says whether the host has named a journal."""
     if job.scope:
         _check_scope(agent, job.scope)
-    rulebooks = [member.rulebook for member in family(agent)]
-    kinds = {kind for one in rulebooks for kind in one.trust}
-    for kind in (k for one in job.trusted if isinstance(one, dict) for k in one.keys() - kinds):
+    if job.trusted:
+        _check_trusted(agent, job.trusted)
+    if not lasting:
+        _check_needs_no_journal(agent, job, limits)
+
+
+def _check_trusted(agent: Definition, trusted: Sequence[object]) -> None:
+    kinds = {kind for member in family(agent) for kind in member.rulebook.trust}
+    for kind in (k for one in trusted if isinstance(one, dict) for k in one.keys() - kinds):
         raise UsageError(
             f'trusted= names the type "{kind}"{suggest(kind, kinds)}, which is not under "trust" '
             "in the rulebook."
         )
+
+
+def _check_needs_no_journal(agent: Definition, job: Job, limits: Limits) -> None:
+    rulebooks = [member.rulebook for member in family(agent)]
     asks = job.scope is not None or any(one.asks for one in rulebooks)
     waits = any(one.outside for one in rulebooks) or (asks and limits.on_approval == "wait")
     shares = any(one.allowances for one in rulebooks)
-    if not lasting and (waits or shares or job.redeliverable):
+    if waits or shares or job.redeliverable:
         what = "An agent with an allowance" if shares else "A run with a run_id= or key="
         what = "An agent that can wait for a person" if waits else what
         raise UsageError(
@@ -34,11 +44,18 @@ def check_job(agent: Definition, job: Job, limits: Limits, *, lasting: bool) -> 
 
 
 def _check_scope(agent: Definition, scope: Mapping[str, int]) -> None:
-    members = [*family(agent)]
-    names = {name for member in members for name in member.actions}
-    for key in scope if not any(member.toolsets for member in members) else ():
+    if (names := _action_names(family(agent))) is None:
+        return
+    for key in scope:
         if not any(covers(key, name) for name in names):
             raise UsageError(f'scope= names "{key}"{suggest(key, names)}: there is no such tool.')
+
+
+def _action_names(agents: Collection[Definition]) -> set[str] | None:
+    """Return the names of some agents' actions, or `None` if a toolset has yet to add to them."""
+    if any(one.toolsets for one in agents):
+        return None
+    return {name for one in agents for name in one.actions}
 
 
 def check_call(agent: Definition, job: Job | None, limits: Limits, rates: Rates | None) -> None:
@@ -49,29 +66,30 @@ def check_call(agent: Definition, job: Job | None, limits: Limits, rates: Rates 
             "give it the tools themselves in place of their names."
         )
     team = agent.team
-    for name in (name for member in team.values() for name in member.handoffs.values()):
-        if name not in team:
-            raise UsageError(
-                f'There is a handoff to "{name}"{suggest(name, team)}, but neither "{agent.name}" '
-                "nor any agent that it hands off to has that name. Start with the first agent."
-            )
-    unknown = limits.per_action.keys() - {name for one in team.values() for name in one.actions}
-    if unknown and not any(one.toolsets for one in team.values()):
+    for member in team.values():
+        for name in member.handoffs.values():
+            if name not in team:
+                raise UsageError(
+                    f'There is a handoff to "{name}"{suggest(name, team)}, but neither '
+                    f'"{agent.name}" nor any agent that it hands off to has that name. Start with '
+                    "the first agent."
+                )
+    names = _action_names(team.values()) if limits.per_action else None
+    if names is not None and (unknown := limits.per_action.keys() - names):
         raise UsageError(f"Limits.per_action names {sorted(unknown)}: there is no such tool.")
     if job is not None and job.proposal is None:
-        for one in (one for one in team.values() if not (one.providers or one.proposer)):
-            raise UsageError(f'The agent "{one.name}" needs model= or proposer= to run.')
+        for member in team.values():
+            if not (member.providers or member.proposer):
+                raise UsageError(f'The agent "{member.name}" needs model= or proposer= to run.')
         check_models(agent, limits, rates)
 
 
 def check_models(agent: Definition, limits: Limits, rates: Rates | None) -> None:
     """Check for the keys and prices that asking a model takes. A run of the gate asks none."""
     prices = 'needs prices: Runtime(rates=RateCard.load("rates.json")).'
-    capped = (
-        one.cost_usd is not None for one in (limits, *(a.limits for a in agent.colleagues.values()))
-    )
-    if rates is None and any(capped):
-        raise UsageError(f"Limits.cost_usd {prices}")
+    for one in (limits, *[colleague.limits for colleague in agent.colleagues.values()]):
+        if one.cost_usd is not None and rates is None:
+            raise UsageError(f"Limits.cost_usd {prices}")
     for member in family(agent):
         for name, terms in member.rulebook.allowances.items():
             if terms.of == "cost_usd" and rates is None:
@@ -92,6 +110,8 @@ def check_deps(agent: Definition, deps: object) -> None:
 
 def family(agent: Definition) -> list[Definition]:
     """Return every agent that may work on a run: its team, and their children."""
-    team = agent.team.values()
-    children = (child.agent for member in team for child in member.children.values())
-    return [*team, *(one for child in children for one in family(child))]
+    members = [*(team := agent.team.values())]
+    for member in team:
+        for child in member.children.values():
+            members += family(child.agent)
+    return members
