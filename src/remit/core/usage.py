@@ -131,7 +131,7 @@ class Spending:
     """A run's spends. Each is added up once, however often the totals are asked for."""
 
     def __init__(self) -> None:
-        self.unanswered: dict[object, Spend] = {}
+        self._unanswered: dict[object, Spend] = {}
         """The model calls that have not returned. They count as unknown."""
         self._new: list[Spend] = []
         self._whole = NOTHING
@@ -141,13 +141,18 @@ class Spending:
         self._labelled = 0
         self._by_day: dict[tuple[date, str], Counts] = {}
 
-    def add(self, spend: Spend) -> None:
-        self._new.append(spend)
+    def add(self, call: object, spend: Spend) -> None:
+        """Take in a spend, in place of what was known of the same call while it was unanswered."""
+        if spend.counts is UNANSWERED:
+            self._unanswered[call] = spend
+        else:
+            self._unanswered.pop(call, None)
+            self._new.append(spend)
 
     def by_day(self) -> dict[tuple[date, str], Counts]:
         """Return the totals for each UTC day and model."""
         self._take_in()
-        return _added(dict(self._by_day), self.unanswered.values(), _day_and_model)
+        return _added(dict(self._by_day), self._unanswered.values(), _day_and_model)
 
     def usage(self, labels: Sequence[str | None]) -> Usage:
         """Return the totals for each step. `labels` has one item for each step taken."""
@@ -158,7 +163,7 @@ class Spending:
             self._steps[step] = _step_usage(step, labels, self._by_step.get(step, NOTHING))
         self._changed.clear()
         steps, whole = dict(self._steps), self._whole
-        for step, row in _added({}, self.unanswered.values(), attrgetter("step")).items():
+        for step, row in _added({}, self._unanswered.values(), attrgetter("step")).items():
             whole = add_up([whole, row])
             steps[step] = _step_usage(step, labels, add_up([self._by_step.get(step, NOTHING), row]))
         return Usage(steps=tuple(map(steps.__getitem__, sorted(steps))), **figures(whole))

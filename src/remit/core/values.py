@@ -105,7 +105,8 @@ def dig(value: Any, path: str) -> Any:
 
 
 def to_micros(time: datetime) -> int:
-    return (time - _EPOCH) // _MICROSECOND
+    age = time - _EPOCH
+    return (age.days * 86_400 + age.seconds) * 1_000_000 + age.microseconds
 
 
 def from_micros(micros: int) -> datetime:

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from remit.core.journal.state import CaseState, RunState
+from remit.core.journal.state import CaseState, RequestState, RunState
 from remit.core.limits import Limits
 from remit.core.rules.watching import Watch
 from remit.engine.children import Children
@@ -45,3 +45,6 @@ class Execution(Struct, frozen=True, kw_only=True):
     @property
     def run(self) -> RunState:
         return self.ownership.ledger.case.runs[self.ownership.run_id]
+
+    def request(self, number: int) -> RequestState:
+        return self.ownership.ledger.case.runs[self.ownership.run_id].numbered[number - 1]

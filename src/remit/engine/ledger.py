@@ -12,7 +12,7 @@ from remit.core.journal import chain
 from remit.core.journal import records as r
 from remit.core.journal.chain import SALT_BYTES
 from remit.core.journal.fold import apply, follow
-from remit.core.journal.index import NO_PREMISES, Premises, index
+from remit.core.journal.index import NO_PREMISES, Premises, index, index_note
 from remit.core.journal.state import CaseState
 from remit.core.values import from_micros, to_micros
 from remit.ports.cancel import outlast, wake
@@ -79,7 +79,8 @@ class Ledger:
         If another writer got in first, `decide` is called again, so it must change nothing.
         Raises `KeyTaken` if another case has come in the way of the records or their premises.
         """
-        async with self._lock:
+        await self._lock.acquire()
+        try:
             if self._stale or self._earlier:
                 await self._catch_up()
             while True:
@@ -88,6 +89,8 @@ class Ledger:
                     return value
                 if not records and not await self._catch_up():
                     return value
+        finally:
+            self._lock.release()
 
     async def write_notes(self, run_id: str) -> None:
         async with self._lock:
@@ -125,7 +128,8 @@ class Ledger:
         """Append a run's notes and some records, or catch up if another writer got in first."""
         now, notes = self._clock.now(), self._notes.get(run_id, [])
         batch, noted = self._batch(run_id, notes, records, now, sync, premises), len(notes)
-        written = asyncio.ensure_future(self._journal.append(batch))
+        if not isinstance(written := self._journal.append(batch), asyncio.Future):
+            written = asyncio.ensure_future(written)
         cancelled = None if written.done() else await outlast(written, seconds=LAST_SECONDS)
         try:
             if cancelled and not written.done():
@@ -140,15 +144,16 @@ class Ledger:
             self.abandon(run_id)  # Nobody knows if they were written.
             raise
         else:
-            del notes[:noted]
-            if not self._notes.get(run_id):  # Its first note may have come during the write.
-                self._notes.pop(run_id, None)
+            if noted:
+                del notes[:noted]
+                if not self._notes.get(run_id):  # More may have come during the write.
+                    self._notes.pop(run_id, None)
             stale, self._stale = self._stale, True  # Until all of it has been applied.
             for record in records:
                 apply(self.case, record, run_id, now)
             self._advance(batch.entries)
             self._stale = stale
-            if not _HANDOVERS.isdisjoint(map(type, records)):
+            if run_id in self._notes and not _HANDOVERS.isdisjoint(map(type, records)):
                 self.abandon(run_id)  # What its last owner noted meanwhile comes too late.
             return True
         finally:
@@ -171,8 +176,7 @@ class Ledger:
         case, batch = self.case, Batch(entries, sync, previous=self._head, premises=premises)
         dated, micros = [*notes], to_micros(now)
         for record, _ in notes:
-            if getattr(record, "draws", None) or getattr(record, "unmarks", None):
-                index(batch, case, record, run_id, now)  # No other note changes the index.
+            index_note(batch, record)
         for record in records:
             index(batch, case, record, run_id, now)
             dated.append((record, micros))

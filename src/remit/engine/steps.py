@@ -23,8 +23,9 @@ from remit.core.veiling import veiled_request
 from remit.engine.definition import READ_RESULT, Instructions
 from remit.engine.execution import Execution
 from remit.engine.model.bound import BoundModel, charged_to
+from remit.engine.run.ownership import Hold
 from remit.engine.stopping import GaveUp
-from remit.ports import Action, Model, Provider, ToolSpec
+from remit.ports import Action, Model, Proposer, Provider, ToolSpec
 from remit.ports.effects import Context
 
 
@@ -105,28 +106,36 @@ class LiveStep:
 
 
 async def take_step(ex: Execution, number: int) -> None:
-    await ex.ownership.take()
-    if not ex.run.speaks:  # Another run joined while this one was only poised.
-        return
+    agent, budget = ex.agent, ex.meter.budget
+    if ex.ownership.hold is Hold.POISED:
+        await ex.ownership.take()
+        if not ex.run.speaks:  # Another run joined while this one was only poised.
+            return
     ex.events.emit(events.StepStarted, number)
-    await _check_spend(ex)
+    if budget.capped:
+        await _check_spend(ex)
     revisions = (await ex.host.read()).revisions
-    if callable(ex.agent.instructions) and ex.run.instructions is None:
-        await _instruct(ex, ex.agent.instructions, ex.host.context(number, revisions=revisions))
+    if callable(agent.instructions) and ex.run.instructions is None:
+        await _instruct(ex, agent.instructions, ex.host.context(number, revisions=revisions))
     _tell_changes(ex, revisions)
-    if (proposer := ex.agent.proposer) is None:
-        turn, label = await ex.meter.converse(number, ex.agent.offered, live=True), None
+    if agent.proposer is None:
+        turn, label = await ex.meter.converse(number, agent.offered, live=True), None
     else:
-        step = LiveStep(ex, number, revisions)
-        try:
-            with ex.interrupts.scope(), charged_to(step.model):
-                turn = await proposer.propose(step)
-        except Refused as error:
-            raise GaveUp(describe(error)) from error
-        turn, label = _checked(turn, ex.limits), step.label
-    if ex.limits.on_overspend == "discard":
+        turn, label = await _ask_proposer(ex, agent.proposer, LiveStep(ex, number, revisions))
+    if budget.capped and ex.limits.on_overspend == "discard":
         await _check_spend(ex)
     ex.ownership.note(Proposed(_with_ids(turn, ex.run), label))
+
+
+async def _ask_proposer(
+    ex: Execution, proposer: Proposer, step: LiveStep
+) -> tuple[Turn, str | None]:
+    try:
+        with ex.interrupts.scope(), charged_to(step.model):
+            turn = await proposer.propose(step)
+    except Refused as error:
+        raise GaveUp(describe(error)) from error
+    return _checked(turn, ex.limits), step.label
 
 
 async def _instruct(ex: Execution, function: Instructions, context: Context[Any]) -> None:

@@ -94,7 +94,7 @@ class MemoryJournal:
             if self._keys.get(key, case_id) != case_id:
                 return True
         for topic, known in premises.marks.items():
-            if self._marks.get(topic, {}).keys() - known:
+            if topic in self._marks and self._marks[topic].keys() - known:
                 return True
         for ceiling in premises.ceilings:
             if self._total_with(batch.draws, ceiling) > ceiling.most:

@@ -115,14 +115,16 @@ class Reply(ABC):
             return self._unfinished()
         kept = self.opaque()
         opaque = Opaque(self.sent.origin, msgspec.Raw(msgspec.json.encode(kept))) if kept else None
-        asked, served = self.sent.options, self.terms
-        passes = tuple(Pass(one.model, as_billed(one.tokens, asked, served)) for one in self.passes)
+        passes = tuple(map(self._billed_pass, self.passes))
         return Finish(self.reason, self.billed, self.served_model, opaque, passes)
 
     @property
     def billed(self) -> Tokens | None:
         """The usage, with the terms that it is priced by."""
         return self.usage and as_billed(self.usage, self.sent.options, self.terms)
+
+    def _billed_pass(self, one: Pass) -> Pass:
+        return Pass(one.model, as_billed(one.tokens, self.sent.options, self.terms))
 
     def _read_error(self, data: bytes) -> None:
         """Fail, after the wire has had its chance to find usage in the event."""

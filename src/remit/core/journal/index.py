@@ -109,11 +109,6 @@ def index(batch: Batch, case: CaseState, record: r.Record, run_id: str, at: date
                 _draw(batch, record.shares, record.effect_id, at)
         case r.Receipt():
             _end(batch, case, record, at)
-        case r.Returned():
-            batch.draws = [*batch.draws, *record.draws]
-            batch.unmarks = [*batch.unmarks, *record.unmarks]
-        case r.Reported():
-            batch.draws = [*batch.draws, *record.draws]
         case r.ApprovalAsked():
             _claim(batch, "approval", record.id)
         case r.Started():
@@ -136,7 +131,16 @@ def index(batch: Batch, case: CaseState, record: r.Record, run_id: str, at: date
             if status is Status.IN_DOUBT and case.writing and case.writing.intent:
                 _claim(batch, "effect", case.writing.intent.effect_id)
         case _:
-            pass
+            index_note(batch, record)
+
+
+def index_note(batch: Batch, record: r.Record) -> None:
+    """The same for a note, which needs no case: only a spend changes anything."""
+    if type(record) is r.Returned and (record.draws or record.unmarks):
+        batch.draws = [*batch.draws, *record.draws]
+        batch.unmarks = [*batch.unmarks, *record.unmarks]
+    elif type(record) is r.Reported:
+        batch.draws = [*batch.draws, *record.draws]
 
 
 def _claim(batch: Batch, kind: str, name: str) -> None:

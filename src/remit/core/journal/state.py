@@ -18,7 +18,7 @@ from remit.core.rules.lookups import Looked
 from remit.core.rules.rulebook import NO_RULES, Rulebook, from_stored
 from remit.core.rules.scopes import Scope
 from remit.core.rules.terms import Quorum
-from remit.core.usage import UNANSWERED, Counts, Spend, Spending
+from remit.core.usage import Counts, Spend, Spending
 
 FORGOTTEN = "forgotten"
 TEXT_CHARS = 200
@@ -310,15 +310,12 @@ class RunState(Struct, eq=False, kw_only=True):
         self, call: int | None, step: int, at: datetime, model: str | None, counts: Counts
     ) -> None:
         """Count a spend here, and in each ancestor under the step that started the child."""
-        spend = Spend(step, at, model and model[:TEXT_CHARS], counts)
-        for run in self.lineage:
-            if counts is UNANSWERED:
-                run.spending.unanswered[self.run_id, call] = spend
-            else:
-                run.spending.unanswered.pop((self.run_id, call), None)
-                run.spending.add(spend)
-            if parent := run.started.parent:
-                spend = Spend(run.ancestors[0].request(parent[1]).step, at, None, counts)
+        name, below = (self.run_id, call), self
+        self.spending.add(name, Spend(step, at, model and model[:TEXT_CHARS], counts))
+        for run in self.ancestors:
+            assert below.started.parent is not None
+            step, below = run.request(below.started.parent[1]).step, run
+            run.spending.add(name, Spend(step, at, None, counts))
 
     def answer(
         self,

@@ -11,11 +11,11 @@ from msgspec.structs import replace
 from remit.core import values
 from remit.core.errors import UsageError, counted
 from remit.core.journal.index import NO_PREMISES
-from remit.core.journal.records import Called, Draw, Reported, draw_id
-from remit.core.journal.state import Tally
+from remit.core.journal.records import Called, Draw, Reported, Returned, draw_id
 from remit.core.limits import LimitReached, Limits
 from remit.core.pricing import PICO_PER_MICRO, Price
 from remit.core.rules.allowances import UNIT, Share
+from remit.core.usage import NO_TOKENS
 from remit.engine.halts import Halts
 from remit.engine.ledger import Decision
 from remit.engine.model.pools import Pools
@@ -33,6 +33,26 @@ class Reservation(Struct, frozen=True):
     output_tokens: int | None
     limit: str = "output_tokens"
     """The limit that set `output_tokens`."""
+
+
+class Ending(Struct, frozen=True):
+    """How a model call ended, as far as its bill goes."""
+
+    served: str | None
+    tokens: Tokens | None
+    passes: Sequence[Pass] = ()
+    error: str | None = None
+
+
+class _Wish(Struct):
+    """A model call that is to be reserved for. Only under a cap does it need the last two."""
+
+    provider: Provider
+    request: ModelRequest
+    step: int
+    listed_under: str | None
+    bound: Bound | None = None
+    series: str | None = None
 
 
 class _Room(NamedTuple):
@@ -76,25 +96,18 @@ class Budget:
         """Why its caps can no longer be kept, if they cannot."""
         self._tokens, self._micro_usd = limits.tokens, limits.cost_micro_usd
         self._priced = self._micro_usd is not None or "cost_usd" in pools.counted.values()
-        self._capped = self._priced or self._tokens is not None or bool(pools.counted)
-        """A child's limits are within its parent's, so this covers every run up the line."""
+        self.capped = self._priced or self._tokens is not None or bool(pools.counted)
+        """Whether it counts tokens or money. A child's limits are within its parent's, so this
+        covers every run up the line."""
 
     @property
     def lineage(self) -> "list[Budget]":
         return [self, *self._above.lineage] if self._above else [self]
 
     @property
-    def _tally(self) -> Tally:
-        return self._ownership.run.tally
-
-    @property
     def limits_calls(self) -> bool:
         """Whether a model call has to be reserved before it is sent."""
-        return self._capped or self.limits.model_calls is not None
-
-    def release(self, called: Called) -> None:
-        """Say that a call has ended, so that no other waits for what it held."""
-        self._reserved.discard((self._ownership.run_id, called.call))
+        return self.capped or self.limits.model_calls is not None
 
     def reported(self, record: Reported, drawn: Collection[str] = ()) -> Reported:
         """Take in usage that nothing reserved for. Returns its record, with what that draws."""
@@ -110,14 +123,6 @@ class Budget:
         shares = tuple(one for one in self._pools.shares() if one.pool not in drawn)
         return replace(record, draws=self._pools.settled(shares, None, tokens, cost), shares=shares)
 
-    def draws(self, called: Called, used: Tokens | None, cost: int | None) -> tuple[Draw, ...]:
-        """Return what a call that has ended draws, in place of what it reserved."""
-        if not called.shares:
-            return ()
-        tokens = None if used is None else used.input_tokens + used.output_tokens
-        name = draw_id(self._ownership.run_id, called.call)
-        return self._pools.settled(called.shares, name, tokens, cost)
-
     @property
     def _money(self) -> str:
         return "An allowance of money" if self._micro_usd is None else "Limits.cost_usd"
@@ -129,7 +134,7 @@ class Budget:
 
     def check(self) -> None:
         """Stop a run that has spent what nothing could reserve for."""
-        if not self._capped:
+        if not self.capped:
             return
         self._check_bounds_held()
         if self._tokens is not None and (left := self._left()[0]) < 0:
@@ -149,14 +154,14 @@ class Budget:
                     room.limit, over, needed if room.of == "tokens" else needed / 1e6
                 )
 
-    async def give_back(self) -> None:
+    async def give_back(self, interrupts: Interrupts) -> None:
         """Let other runs have what its calls did not use of an allowance. They may be waiting."""
-        if self._pools.counted:
+        if self._pools.counted and not interrupts.poll():  # Or else the run's last commit does it.
             await self._ownership.write_notes()
 
     def _left(self) -> tuple[int, int]:
         """Return the tokens and money that every run up the line can still spare."""
-        caps = [(one.limits, one._tally) for one in self.lineage]
+        caps = [(one.limits, one._ownership.run.tally) for one in self.lineage]
         tokens = (c.tokens - tally.tokens for c, tally in caps if c.tokens is not None)
         money = (m - tally.micro_usd for c, tally in caps if (m := c.cost_micro_usd) is not None)
         return min(tokens, default=0), min(money, default=0)
@@ -174,55 +179,17 @@ class Budget:
 
         The last two arguments are for an inner run's call: see `Outer.reserve`.
         """
-        ownership, capped = self._ownership, self._capped
-        if capped and (prepare := getattr(provider, "prepare_bound", None)):
-            with interrupts.scope():
-                await prepare(request)
-        bound = _bound(provider, request) if capped else None
-        series = self._series(provider, request) if capped else None
-
-        def decide(
-            shares: "Sequence[Share]", held: "Sequence[int]"
-        ) -> "Decision[Reservation | None]":
-            interrupts.check()
-            if capped:
-                self._check_bounds_held()
-            for one in self.lineage:
-                most = one.limits.model_calls
-                if most is not None and one._tally.model_calls >= most:
-                    made = counted(most, "model call")
-                    raise LimitReached("model_calls", f"The run made its {made}.")
-            call = self._tally.model_calls + 1
-            if bound is None:
-                called = Called(call, step, provider.model, listed_under=listed_under)
-                return [called], Reservation(called, request.max_output_tokens)
-            most_input = self._tighten(series, bound.input_tokens)
-            # The host may be the stream's consumer, for which the other calls are waiting.
-            stuck = step == 0 and self._outlet.queue is not None and self._outlet.queue.holds_up
-            rooms = self._rooms(shares, [0] * len(shares) if stuck else held)
-            waits = bool(self._reserved) and not stuck
-            fit = self._fit(provider, request, bound, most_input, rooms, waits)
-            if fit is None:
-                return (), None
-            output_tokens, cost, limit = fit
-            tokens = most_input + output_tokens
-            taken = self._pools.taking(shares, tokens, cost)
-            marks = self._pools.marks(taken, draw_id(ownership.run_id, call))
-            called = Called(
-                call,
-                step,
-                provider.model,
-                tokens,
-                cost,
-                series,
-                bound.input_tokens,
-                taken,
-                marks,
-                listed_under,
-            )
-            return [called], Reservation(called, output_tokens, limit)
-
-        halts, bound_by_halts = self._halts, not interrupts.of_a_write  # Started writes finish.
+        ownership, halts, wish = (
+            self._ownership,
+            self._halts,
+            _Wish(provider, request, step, listed_under),
+        )
+        if self.capped:
+            if prepare := getattr(provider, "prepare_bound", None):
+                with interrupts.scope():
+                    await prepare(request)
+            wish.bound, wish.series = _bound(provider, request), self._series(provider, request)
+        bound_by_halts = not interrupts.of_a_write  # Started writes finish.
         while True:
             if bound_by_halts and halts.forbids(ownership.run, None):
                 with interrupts.journal_scope():
@@ -232,11 +199,11 @@ class Budget:
             if drawn:
                 shares = [share for share in shares if share.pool not in drawn]
             try:
+                hoping = partial(self._decide, wish, interrupts, shares, None)
+                reservation = await ownership.commit(hoping, sync=self.capped, premises=premises)
                 # Only a call that does not fit asks how much of each balance is merely reserved.
-                hoping = partial(decide, shares, [share.before for share in shares])
-                reservation = await ownership.commit(hoping, sync=capped, premises=premises)
                 if not reservation and shares and (held := await self._held(shares, interrupts)):
-                    knowing = partial(decide, shares, held)
+                    knowing = partial(self._decide, wish, interrupts, shares, held)
                     reservation = await ownership.commit(knowing, premises=premises)
             except KeyTaken:  # A halt has come, or another run has drawn on an allowance.
                 with interrupts.journal_scope():
@@ -246,6 +213,55 @@ class Budget:
                 self._reserved.add((ownership.run_id, reservation.called.call))
                 return reservation
             await ownership.pause(interrupts)
+
+    def _decide(
+        self,
+        wish: _Wish,
+        interrupts: Interrupts,
+        shares: Sequence[Share],
+        held: Sequence[int] | None,
+    ) -> Decision[Reservation | None]:
+        """Return a call's record and reservation, or neither if it is to wait for room.
+
+        `held` is how much of each share's balance is only reserved. If unknown, all of it may be.
+        """
+        interrupts.check()
+        if self.capped:
+            self._check_bounds_held()
+        if self.limits.model_calls is not None:
+            self._check_calls_left()
+        call = self._ownership.run.tally.model_calls + 1
+        called = Called(call, wish.step, wish.provider.model, listed_under=wish.listed_under)
+        if (bound := wish.bound) is None:
+            return [called], Reservation(called, wish.request.max_output_tokens)
+
+        most_input = self._tighten(wish.series, bound.input_tokens)
+        # The host may be the stream's consumer, for which the other calls are waiting.
+        stuck = wish.step == 0 and self._outlet.queue is not None and self._outlet.queue.holds_up
+        if stuck or held is None:
+            held = [0 if stuck else share.before for share in shares]
+        rooms, waits = self._rooms(shares, held), bool(self._reserved) and not stuck
+        if (fit := self._fit(wish.provider, wish.request, bound, most_input, rooms, waits)) is None:
+            return (), None
+        output_tokens, cost, limit = fit
+        taken = self._pools.taking(shares, most_input + output_tokens, cost)
+        called = replace(
+            called,
+            reserved_tokens=most_input + output_tokens,
+            reserved_micro_usd=cost,
+            series=wish.series,
+            bound=bound.input_tokens,
+            shares=taken,
+            marks=self._pools.marks(taken, draw_id(self._ownership.run_id, call)),
+        )
+        return [called], Reservation(called, output_tokens, limit)
+
+    def _check_calls_left(self) -> None:
+        for one in self.lineage:
+            most = one.limits.model_calls
+            if most is not None and one._ownership.run.tally.model_calls >= most:
+                made = counted(most, "model call")
+                raise LimitReached("model_calls", f"The run made its {made}.")
 
     async def _balances(self, interrupts: Interrupts) -> Sequence[Share]:
         await self._ownership.write_notes()  # Reported usage is drawn by a commit.
@@ -337,16 +353,29 @@ class Budget:
         earlier, billed = self._ownership.run.measured[series]
         return min(bound, billed + max(0, bound - earlier))
 
-    def settle(
-        self, provider: Provider, called: Called, model: str, used: Tokens, passes: Sequence[Pass]
+    def settle(self, provider: Provider, called: Called, ending: Ending) -> Returned:
+        """Return the record of a call that has ended. No other waits any more for what it held."""
+        run_id, model, used = self._ownership.run_id, ending.served or called.model, ending.tokens
+        self._reserved.discard((run_id, called.call))
+        cost, most = None, None
+        if used is NO_TOKENS:
+            cost = 0
+        elif used is not None and (self._rates is not None or self.capped):
+            cost, most = self._cost(provider, called, ending.passes or [Pass(model, used)])
+        draws: tuple[Draw, ...] = ()
+        if called.shares:
+            tokens = None if used is None else used.input_tokens + used.output_tokens
+            money = most if cost is None else cost
+            draws = self._pools.settled(called.shares, draw_id(run_id, called.call), tokens, money)
+        return Returned(called.call, model, used, cost, ending.error, most, draws, called.marks)
+
+    def _cost(
+        self, provider: Provider, called: Called, passes: Sequence[Pass]
     ) -> tuple[int | None, int | None]:
         """Return a call's cost, and failing that its most. Note if the provider broke its bound."""
-        if self._rates is None and not self._capped:
-            return None, None
-        passes = passes or [Pass(model, used)]
         prices = [self._price(provider, one.model) for one in passes]
         cost = _total(Price.cost, passes, prices)
-        if not self._capped:
+        if not self.capped:
             return cost, None
         most = _total(Price.at_most, passes, prices)
         tokens, over = sum(one.tokens.input_tokens + one.tokens.output_tokens for one in passes), ""
@@ -355,7 +384,7 @@ class Budget:
         elif self._priced and cost is not None and cost > called.reserved_micro_usd:
             over = f"{_usd(cost)}, over its bound of {_usd(called.reserved_micro_usd)}"
         for one in self.lineage if over else ():
-            if one._capped:
+            if one.capped:
                 one._overspent = f"{called.model} billed {over}, so the caps cannot be kept."
         return cost, most if cost is None else None
 

@@ -16,14 +16,14 @@ from remit.core import events
 from remit.core.errors import RemitError, UsageError, describe
 from remit.core.journal import history
 from remit.core.journal.omissions import omissions, without
-from remit.core.journal.records import Called, LeftOut, Reported, Returned, Stopped
+from remit.core.journal.records import Called, LeftOut, Reported, Stopped
 from remit.core.limits import LimitReached
 from remit.core.messages import Message, Prompt, Turn
 from remit.core.usage import NO_TOKENS, Tokens
 from remit.engine.definition import READ_RESULT, Definition
 from remit.engine.logs import log
-from remit.engine.model.budget import Budget, Reservation
-from remit.engine.model.outer import NO_OUTERS, UNSENT, Ending, Loan
+from remit.engine.model.budget import Budget, Ending, Reservation
+from remit.engine.model.outer import NO_OUTERS, UNSENT, Loan
 from remit.engine.model.turns import Gathering, tool_calls
 from remit.engine.run.events import Events
 from remit.engine.run.interrupts import ENDED, Interrupted, Interrupts
@@ -37,6 +37,7 @@ from remit.ports import (
     Span,
     ToolSpec,
 )
+from remit.ports.tracer import NO_SPAN
 
 RETRIES = 2
 OVERLOAD_SECONDS = 90
@@ -258,16 +259,18 @@ class Meter:
         """Try each provider in turn, with retries. One that fails moves to the back of the list."""
         if not providers:
             raise UsageError(f'The agent "{self.agent.name}" has no model. Give it model=.')
-        failures, interrupts = [], asking.interrupts
+        failures: list[tuple[str, ProviderError]] = []
+        interrupts, untried = asking.interrupts, providers.copy()
         self.in_flight += 1
         try:
-            for untried, provider in zip(count(len(providers) - 1, -1), providers.copy()):
+            while untried:
+                provider = untried.pop(0)
                 asked, patience = request, 0.0 if untried else OVERLOAD_SECONDS
                 for attempt in count():
                     try:
                         held = await self.budget.reserve(provider, asked, asking.step, interrupts)
                         loans: list[Loan] = []
-                        if self.outers:
+                        if self.outers is not NO_OUTERS:
                             held = await self._borrow(provider, asked, held, interrupts, loans)
                         with self._tell.span("model", provider.model) as span:
                             return await self._send(provider, asked, held, loans, span, asking)
@@ -281,8 +284,7 @@ class Meter:
                         if error.correction:
                             asked = _corrected(request, error.correction)
                     finally:
-                        if not interrupts.poll():  # Or else the run's last commit does it.
-                            await self.budget.give_back()
+                        await self.budget.give_back(interrupts)
                     with interrupts.scope():
                         await asyncio.sleep(pause)
                     patience -= pause
@@ -334,7 +336,8 @@ class Meter:
         tell, interrupts = self._tell, asking.interrupts
         if held.output_tokens != request.max_output_tokens or span.context is not None:
             request = replace(request, max_output_tokens=held.output_tokens, span=span.context)
-        span.set(provider=provider, request=request)
+        if span is not NO_SPAN:
+            span.set(provider=provider, request=request)
         gathering = Gathering(self._limits, interrupts, tell if asking.live else None)
         call, sent = held.called.call, False
         try:
@@ -358,7 +361,9 @@ class Meter:
 
         served, tokens = finish.served_model, finish.usage
         cost = self._charge(provider, held.called, Ending(served, tokens, finish.passes), loans)
-        span.set(served_model=served, tokens=tokens, cost_micro_usd=cost, finish=finish, turn=turn)
+        if span is not NO_SPAN:
+            span.set(served_model=served, tokens=tokens, cost_micro_usd=cost)
+            span.set(finish=finish, turn=turn)
         if tell.outlet.heard:
             tell.emit(
                 events.ModelFinished, call, served, tokens, cost, finish.reason, tool_calls(turn)
@@ -379,15 +384,8 @@ class Meter:
     ) -> int | None:
         for outer, lent in loans:
             outer.settle(provider, lent, ending)
-        served, tokens, passes, error = ending
-        self.budget.release(called)
-        model, cost, most = served or called.model, 0 if tokens is NO_TOKENS else None, None
-        if tokens is not None and tokens is not NO_TOKENS:
-            cost, most = self.budget.settle(provider, called, model, tokens, passes)
-        draws = self.budget.draws(called, tokens, most if cost is None else cost)
-        returned = Returned(called.call, model, tokens, cost, error, most, draws, called.marks)
-        self.ownership.note(returned)
-        return cost
+        self.ownership.note(returned := self.budget.settle(provider, called, ending))
+        return returned.cost_micro_usd
 
 
 def _corrected(request: ModelRequest, correction: str) -> ModelRequest:

@@ -10,19 +10,20 @@ from concurrent.futures import Future
 from contextlib import suppress
 from contextvars import Context, ContextVar, copy_context
 from functools import partial
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import Protocol, TypeAlias
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from remit.core.errors import RemitError, UsageError
 from remit.core.journal.index import key
 from remit.core.journal.records import Called, Reported
 from remit.core.limits import LimitReached
-from remit.core.usage import NO_TOKENS, Tokens
-from remit.engine.model.budget import Budget, Reservation
+from remit.core.usage import NO_TOKENS
+from remit.engine.model.budget import Budget, Ending, Reservation
 from remit.engine.run.interrupts import ENDED, Interrupted, Interrupts
 from remit.engine.run.ownership import Displaced, Ownership
-from remit.ports import Journal, ModelRequest, Pass, Provider
+from remit.ports import Journal, ModelRequest, Provider
 
 outer_runs: ContextVar["tuple[Outer, ...]"] = ContextVar("remit.outer_runs", default=())
 """The runs whose tools or proposers the current code is inside, innermost first."""
@@ -35,15 +36,6 @@ def blocking_context() -> Context:
     if loop := asyncio._get_running_loop():
         context.run(_blocked.set, (*_blocked.get(), loop))
     return context
-
-
-class Ending(NamedTuple):
-    """How a model call ended, as far as its bill goes."""
-
-    served: str | None
-    tokens: Tokens | None
-    passes: Sequence[Pass] = ()
-    error: str | None = None
 
 
 UNSENT = Ending(None, NO_TOKENS, (), "It was not sent.")
@@ -70,15 +62,14 @@ class Lender(Protocol):
     def repay(self, provider: Provider, called: Called, ending: Ending) -> None: ...
 
 
-class Outer:
+class Outer(Struct, eq=False):
     """One step of an outer run. Its methods are for the inner run, on any thread."""
 
-    __slots__ = ("_interrupts", "_step", "meter", "waits")
-
-    def __init__(self, meter: Lender, step: int, interrupts: Interrupts) -> None:
-        self.meter, self._step, self._interrupts = meter, step, interrupts
-        self.waits = True
-        """Whether the tool is still running. A run that it has left behind outlives the outer."""
+    meter: Lender
+    _step: int
+    _interrupts: Interrupts
+    waits: bool = True
+    """Whether the tool is still running. A run that it has left behind outlives the outer."""
 
     async def is_in(self, journal: Journal) -> bool:
         ownership = self.meter.ownership
@@ -175,9 +166,6 @@ class Outers:
         runs = [one for one in outer_runs.get() if not one.meter.closed]
         others = [one for one in runs if one.meter.ownership.run_id != run_id]
         return cls(run_id, runs, [one for one in others if await one.is_in(journal)])
-
-    def __bool__(self) -> bool:
-        return bool(self._runs)
 
     async def reserve(
         self,

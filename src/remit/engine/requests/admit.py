@@ -43,7 +43,8 @@ from remit.engine.requests import approvals
 from remit.engine.requests.look_up import look_up
 from remit.engine.requests.perform import Admitted
 from remit.engine.requests.recheck import recheck
-from remit.ports import KeyTaken
+from remit.ports import KeyTaken, Span
+from remit.ports.tracer import NO_SPAN
 
 Judgement: TypeAlias = Admitted | Admit | Refuse | AwaitApproval | AwaitEvidence | Busy
 Purpose: TypeAlias = Literal["answer", "start", "ask", "try"]
@@ -79,9 +80,9 @@ class _Inquiry(Struct):
 
 
 def validate(ex: Execution, number: int) -> Valid | Refuse:
-    request = (run := ex.run).request(number)
+    request = ex.request(number)
     if request.proposal.action == READ_RESULT.name and ex.agent.offered:
-        if not run.shortened:
+        if not ex.run.shortened:
             return Refuse("No result has been shortened, so there is nothing more to read.")
         return validation.validate(request, {READ_RESULT.name: READ_RESULT})
     if request.proposal.action not in ex.agent.actions:  # Only what is offered is suggested.
@@ -91,27 +92,32 @@ def validate(ex: Execution, number: int) -> Valid | Refuse:
 
 async def judge(ex: Execution, number: int, valid: Valid | Refuse, purpose: Purpose) -> Judgement:
     """Judge a request, and record the verdict if it serves the purpose."""
-    action = ex.run.request(number).proposal.action
+    action = ex.request(number).proposal.action
     # A name that no tool has is a model's text, which does not belong in a span's name.
     with ex.events.span("admission", action if action in ex.agent.actions else "") as span:
         if isinstance(valid, Valid):
             judged = await _inquire(ex, _Inquiry(number, valid, purpose))
         else:
             judged = valid
-            if denied := denial(ex.run.request(number)):  # Or the model would mend it and go on.
+            if denied := denial(ex.request(number)):  # Or the model would mend it and go on.
                 judged = Refuse(f"{valid.reason} Also, {denied.reason}")
             if purpose == "answer":
                 if valid.cause is not None:
                     log("A validator of %s failed.", action, error=valid.cause)
                 await ex.ownership.record(Refusal(number, judged.reason))
-        span.set(verdict=_WORDS.get(type(judged), "deferred"))
-        if isinstance(judged, Admitted):
-            span.set(capability=judged.intent.capability)
-        elif isinstance(judged, AwaitApproval):
-            span.set(capability=judged.capability)
-        elif isinstance(judged, Refuse) and purpose == "answer":
+        if span is not NO_SPAN:
+            _describe(span, judged)
+        if isinstance(judged, Refuse) and purpose == "answer":
             ex.events.emit(events.RequestRefused, action, judged.reason)
     return judged
+
+
+def _describe(span: Span, judged: Judgement) -> None:
+    span.set(verdict=_WORDS.get(type(judged), "deferred"))
+    if isinstance(judged, Admitted):
+        span.set(capability=judged.intent.capability)
+    elif isinstance(judged, AwaitApproval):
+        span.set(capability=judged.capability)
 
 
 async def try_out(ex: Execution, request: RequestState, valid: Valid) -> tuple[Judgement, Scene]:
@@ -145,6 +151,8 @@ async def _inquire(ex: Execution, inquiry: _Inquiry) -> Judgement:
             with ex.interrupts.journal_scope():
                 await ex.services.halts.read()
             continue
+        if isinstance(verdict, Admitted):
+            return verdict
         if isinstance(verdict, Consult):
             inquiry.answer = await approvals.consult(ex, valid, verdict.capability)
         elif isinstance(verdict, AwaitApproval) and (why := _why_not_ask(ex, inquiry)):
@@ -185,7 +193,7 @@ def _why_not_ask(ex: Execution, inquiry: _Inquiry) -> str | None:
 
 
 def _request(ex: Execution, inquiry: _Inquiry) -> RequestState:
-    return inquiry.trial or ex.run.request(inquiry.number)
+    return inquiry.trial or ex.request(inquiry.number)
 
 
 async def _look_up(ex: Execution, inquiry: _Inquiry) -> Refuse | None:
@@ -215,7 +223,7 @@ async def _commit(ex: Execution, inquiry: _Inquiry) -> Judgement | LookUp | Cons
         ex.attempt.judged(None)
         raise
     admitted = isinstance(verdict, Admitted) and not verdict.intent.authorized
-    ex.attempt.judged(ex.run.request(inquiry.number) if admitted else None)
+    ex.attempt.judged(ex.request(inquiry.number) if admitted else None)
     return verdict
 
 

@@ -26,7 +26,7 @@ async def amend(ex: Execution, number: int, amendment: Amended) -> None:
     records = await _judged(ex, number, amendment)
 
     def decide() -> Decision[bool]:
-        stands = amendment_of(ex, ex.run.request(number)) == amendment  # Unless denied.
+        stands = amendment_of(ex, ex.request(number)) == amendment  # Unless denied.
         return (records if stands else []), stands
 
     if await ex.ownership.commit(decide) and not isinstance(records[0], NotAmended):
@@ -39,7 +39,7 @@ async def _judged(ex: Execution, number: int, amendment: Amended) -> list[Record
 
     if isinstance(valid := validate(ex, number), Refuse):
         return refused(valid.reason)
-    original, old = ex.run.request(number), ex.case.approvals[amendment.id].asked
+    original, old = ex.request(number), ex.case.approvals[amendment.id].asked
     verdict, scene = await try_out(ex, original, valid)
     if not (isinstance(verdict, Admit) or (isinstance(verdict, AwaitApproval) and verdict.asked)):
         return refused("What the approver saw has changed since.")

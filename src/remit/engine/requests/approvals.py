@@ -58,7 +58,7 @@ async def ask(
     asked = await question(ex, number, valid, verdict, scene)
 
     def decide() -> Decision[bool]:
-        denied = denial(ex.run.request(number))
+        denied = denial(ex.request(number))
         return ([] if denied else [asked]), not denied
 
     if recorded := await ex.ownership.commit(decide, sync=False):
@@ -67,7 +67,7 @@ async def ask(
 
 
 def announce(ex: Execution, number: int) -> None:
-    approval = ex.run.request(number).approval
+    approval = ex.request(number).approval
     if approval is not None and approval.decided is None:
         asked = veiled_approval(approval_of(ex.case, approval.asked.id))
         ex.events.emit(events.ApprovalRequested, asked)
@@ -115,7 +115,7 @@ async def _preview(
     name, arguments = valid.action.name, valid.arguments
     if (preview := getattr(ex.agent.ports.get(name), "preview", None)) is None:
         return None
-    context = ex.host.context(ex.run.request(number).step, arguments.data, revisions)
+    context = ex.host.context(ex.request(number).step, arguments.data, revisions)
     try:
         with ex.interrupts.scope(ex.limits.tool_seconds):
             text = await ex.services.resources.call(preview, name, arguments.values, context)

@@ -48,5 +48,5 @@ async def call_tool(
         ours = isinstance(error, Interrupted) or (scope.fired and type(error) is TimeoutError)
         return Raised(error, ours)
     finally:
-        if (task := asyncio.current_task()) and task.cancelling():
+        if (task := asyncio.current_task(interrupts.loop)) and task.cancelling():
             ex.interrupts.stop()

@@ -17,7 +17,7 @@ async def delegate(ex: Execution, admitted: Admitted) -> Receipt | Stopped:
     action, effect_id = admitted.valid.action, admitted.intent.effect_id
     if action not in (WAIT, STOP):
         number = admitted.intent.request
-        ex.children.launch(ex.agent, ex.run.request(number))
+        ex.children.launch(ex.agent, ex.request(number))
         if ex.agent.children[action.name].background:
             return await performed(ex, admitted, {"child": number})
         if waiting := await ex.children.join([number]):

@@ -23,9 +23,9 @@ async def answer_next(ex: Execution) -> Stopped | None:
     """Deal with the first open request, and any reads beside it. Returns an ending if it waits."""
     first, *later = [request.number for request in ex.run.open]
     for number in (first, *later):
-        if amendment := amendment_of(ex, ex.run.request(number)):
+        if amendment := amendment_of(ex, ex.request(number)):
             await amend(ex, number, amendment)
-    if intent := ex.run.request(first).intent:  # An earlier call started it.
+    if intent := ex.request(first).intent:  # An earlier call started it.
         if intent.effect == "write":
             return await in_doubt.recover(ex, first, trust_not_found=True)
         return await _carry_out(ex, await _under_way(ex))
@@ -55,7 +55,7 @@ async def answer_next(ex: Execution) -> Stopped | None:
             return await approvals.shown(ex, first, valid, wait)
         case AwaitApproval():
             for number in later:  # They wait their turn, but an approver can see them all now.
-                if ex.run.request(number).intent is None:
+                if ex.request(number).intent is None:
                     await judge(ex, number, validate(ex, number), "ask")
             waiting = approvals_at("waiting", ex.case, ex.run, ex.services.clock.now())
             return needs_approval(ex.case, waiting)
@@ -78,7 +78,7 @@ async def _beside(ex: Execution, numbers: list[int]) -> list[Admitted]:
         valid = validate(ex, number)
         if isinstance(valid, Refuse) or valid.action.effect in ("write", "handoff"):
             break
-        if ex.run.request(number).intent or over_limit(ex.run, ex.line, valid.action):
+        if ex.request(number).intent or over_limit(ex.run, ex.line, valid.action):
             break
         if not isinstance(judged := await judge(ex, number, valid, "start"), Admitted):
             break

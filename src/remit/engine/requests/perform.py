@@ -45,7 +45,7 @@ async def perform(ex: Execution, admitted: Admitted) -> Receipt:
     with ex.events.span("tool", action.name) as span:
         if span is not NO_SPAN:
             span.set(agent=ex.agent.name, call_id=ex.case.effects[intent.effect_id].proposal.id)
-        span.set(effect_id=intent.effect_id, effect=action.effect, arguments=intent.arguments)
+            span.set(effect_id=intent.effect_id, effect=action.effect, arguments=intent.arguments)
         if ex.events.outlet.heard:
             data = values.plain(admitted.valid.arguments.data)
             ex.events.emit(events.EffectStarted, intent.effect_id, action.name, data)
@@ -53,7 +53,8 @@ async def perform(ex: Execution, admitted: Admitted) -> Receipt:
             receipt = not_started(ex.case.effects[intent.effect_id])
         else:
             receipt = await _call(ex, admitted)
-        span.set(outcome=receipt, halted=ex.interrupts.ending is not None)
+        if span is not NO_SPAN:
+            span.set(outcome=receipt, halted=ex.interrupts.ending is not None)
     return receipt
 
 

@@ -12,6 +12,9 @@ from contextvars import Context
 from functools import cached_property
 from math import inf
 from types import TracebackType
+from typing import Any
+
+from msgspec import Struct
 
 from remit.core.errors import JournalError, RemitError
 from remit.core.journal.endings import CANCELLED
@@ -57,7 +60,7 @@ class Interrupts:
         self._cancel, self._parent, self.of_a_write = cancel, parent, of_a_write
         self._undo: list[Callable[[], object]] = []
         self._alarm: asyncio.TimerHandle | None = None
-        self.alarm_at = inf
+        self._alarm_at = inf
         """One timer serves the deadline and every scope, so most steps set and cancel none."""
 
     def __enter__(self) -> None:
@@ -96,17 +99,17 @@ class Interrupts:
         self.wake_by(self.deadline)
 
     def wake_by(self, moment: float) -> None:
-        if moment < self.alarm_at:
+        if moment < self._alarm_at:
             if self._alarm is not None:
                 self._alarm.cancel()
             now = time.monotonic()
             delay = min(moment - now, _LONGEST_SLEEP)
-            self.alarm_at = now + delay
+            self._alarm_at = now + delay
             # A cancelled timer keeps its context, and the current one leads to the whole run.
             self._alarm = self.loop.call_later(delay, self._ring, context=Context())
 
     def _ring(self) -> None:
-        self._alarm, self.alarm_at, now = None, inf, time.monotonic()
+        self._alarm, self._alarm_at, now = None, inf, time.monotonic()
         if not self.poll() and self.deadline is not None:
             self.wake_by(self.deadline)
         for scope in self.scopes:
@@ -145,11 +148,12 @@ class Interrupts:
     def scope(self, seconds: float | None = None) -> "Scope":
         """Let the block end early, with `Interrupted`, or with `TimeoutError` after `seconds`."""
         self.check()
-        return Scope(self, seconds)
+        return Scope(self, asyncio.current_task(self.loop), seconds)
 
     def journal_scope(self) -> "Scope":
         """Let the block go on for a while after a stop, and then raise `JournalError`."""
-        return _JournalScope(self, JOURNAL_SECONDS if self.ending else None)
+        seconds = JOURNAL_SECONDS if self.ending else None
+        return _JournalScope(self, asyncio.current_task(self.loop), seconds)
 
     def _cancel_soon(self) -> None:
         if not self.loop.is_closed():
@@ -160,32 +164,33 @@ class Interrupts:
             scope.stopped()
 
 
-class Scope:
+class Scope(Struct, eq=False):
     """A stretch of one task that a stop, or its own timeout, ends by cancelling the task."""
 
-    __slots__ = ("_cancelling", "_owner", "_task", "fired", "seconds", "since")
-
-    def __init__(self, owner: Interrupts, seconds: float | None) -> None:
-        self._owner, self.seconds, self.fired = owner, seconds, False
+    _owner: Interrupts
+    _task: Any
+    seconds: float | None
+    since: float | None = None
+    """The timeout counts from here. Move it to show progress, or clear it to pause."""
+    fired: bool = False
+    _cancelling: int = 0
 
     def __enter__(self) -> "Scope":
-        owner, task = self._owner, asyncio.current_task()
-        assert task is not None
-        self._task, self._cancelling = task, task.cancelling()
-        self.since: float | None = (now := time.monotonic())
-        """The timeout counts from here. Move it to show progress, or clear it to pause."""
-        owner.scopes.add(self)
-        if self.seconds is not None and now + self.seconds < owner.alarm_at:
-            owner.wake_by(now + self.seconds)
+        self._cancelling = self._task.cancelling()
+        self._owner.scopes.add(self)
+        if self.seconds is not None:
+            self.since = time.monotonic()
+            self._owner.wake_by(self.since + self.seconds)
         return self
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
         self._owner.scopes.discard(self)
-        ours = self.fired and self._task.uncancel() <= self._cancelling
-        if ours and isinstance(error, asyncio.CancelledError):
-            self._raise()
+        if self.fired:
+            ours = self._task.uncancel() <= self._cancelling
+            if ours and isinstance(error, asyncio.CancelledError):
+                self._raise()
 
     def stopped(self) -> None:
         self.interrupt()
@@ -202,8 +207,6 @@ class Scope:
 
 class _JournalScope(Scope):
     """A run that is stopping still has to record that, unless its journal has ceased to answer."""
-
-    __slots__ = ()
 
     def stopped(self) -> None:
         if self.seconds is None:

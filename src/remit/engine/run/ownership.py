@@ -82,7 +82,7 @@ class Ownership:
     ) -> None:
         self.ledger, self.run_id, self.owner, self.team = ledger, run_id, owner, team
         self._limits, self._metadata, self._interrupts = limits, metadata, interrupts
-        self._hold = Hold.OWNER if self.run.owner == self.owner else Hold.OUTSIDE
+        self.hold = Hold.OWNER if self.run.owner == self.owner else Hold.OUTSIDE
         self._found: r.Stopped | None = None
 
     @property
@@ -104,14 +104,10 @@ class Ownership:
         return self.ledger.case.runs[self.run_id]
 
     @property
-    def hold(self) -> Hold:
-        return self._hold
-
-    @property
     def wait(self) -> r.Stopped | None:
         """While the call is poised, the ending that it found the run waiting at."""
         taken = self.run.owner == self.owner  # By a commit that seemed to fail.
-        return self._found if self._hold is Hold.POISED and not taken else None
+        return self._found if self.hold is Hold.POISED and not taken else None
 
     @property
     def limits(self) -> Limits | None:
@@ -159,7 +155,7 @@ class Ownership:
 
     async def take(self) -> None:
         """Take the run now, if the call is only poised to."""
-        if self._hold is Hold.POISED and not await self.take_from(None, self._found):
+        if self.hold is Hold.POISED and not await self.take_from(None, self._found):
             raise Displaced
 
     def lose(self) -> None:
@@ -167,7 +163,7 @@ class Ownership:
 
     def note(self, record: r.Record) -> None:
         """Record something about this run alone, to be written with its next commit."""
-        if self._hold is not Hold.OWNER or self._held() is None:
+        if self.hold is not Hold.OWNER or self._held() is None:
             raise Displaced
         self.ledger.note(self.run_id, record)
 
@@ -195,7 +191,7 @@ class Ownership:
 
         with self._interrupts.journal_scope():
             value = await self.ledger.commit(self.run_id, fenced, sync, premises)
-        if records and self._hold is Hold.POISED:
+        if records and self.hold is Hold.POISED:
             self._move("take")
         if records and type(records[-1]) is r.Stopped:
             self._move("stop")
@@ -226,4 +222,4 @@ class Ownership:
         return [*adoption(self.case, agent.rulebook), resumed]
 
     def _move(self, move: Move) -> None:
-        self._hold = MOVES[self._hold, move]
+        self.hold = MOVES[self.hold, move]
