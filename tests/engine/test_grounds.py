@@ -359,6 +359,26 @@ async def test_a_rename_fails_the_resume_and_leaves_the_approval(runtime, caplog
     assert ((await runtime.resume(payer(paid, child=child), run_id)).output, paid) == ("Paid.", [5])
 
 
+@pytest.mark.parametrize("child", [None, "clerk"])
+async def test_an_expired_request_is_kept_for_the_version_that_has_its_tool(child):
+    runtime = Runtime("memory:", clock=(clock := FakeClock()))
+    run = await runtime.run(payer([], child=child), "Pay.")
+    [first] = run.pending
+    clock.advance(seconds=(first.expires_at - first.asked_at).total_seconds())
+    other = await runtime.resume(payer([], "send", child), run.run_id, revive=False)
+    assert (other.status, other.reason.endswith("or cancel the run.")) == ("failed", True)
+    [second] = (await runtime.resume(payer([], child=child), run.run_id, revive=False)).pending
+    assert (second.action, second.id != first.id) == ("pay", True)
+
+
+async def test_a_request_that_no_version_takes_up_is_refused_when_it_would_have_expired_twice():
+    runtime = Runtime("memory:", clock=(clock := FakeClock()))
+    run = await runtime.run(payer([]), "Pay.")
+    clock.advance(seconds=2 * (run.pending[0].expires_at - run.pending[0].asked_at).total_seconds())
+    run = await runtime.resume(payer([], "send"), run.run_id, revive=False)
+    assert (run.status, run.requests[0].reason) == ("completed", 'There is no action "pay".')
+
+
 async def test_denying_the_request_of_a_tool_that_is_gone_lets_its_run_go_on(runtime):
     run = await runtime.run(payer([]), "Pay.")
     await runtime.deny(run.pending[0].id, by="finance", reason="Nothing is owed.")

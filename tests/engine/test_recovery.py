@@ -35,6 +35,29 @@ async def test_an_exception_in_a_write_leaves_the_run_in_doubt(runtime, other, s
     assert answers(agent) == ["ops confirmed that it happened. It is in the ledger."]
 
 
+async def test_a_write_that_timed_out_is_said_to_be_running_and_gets_no_advice_on_raising(runtime):
+    @tool(timeout=0.001)
+    async def pay() -> None:
+        await asyncio.Event().wait()
+
+    run = await runtime.run(Agent("a", model=ScriptedProvider([call("pay")]), tools=[pay]), "Go.")
+    assert ("may still be running" in run.reason, "Refused" in run.reason) == (True, False)
+
+
+def with_a_reason(cents: int, reason: str) -> None: ...
+
+
+@pytest.mark.parametrize(
+    ("name", "said"), [("pay", "no longer has that tool"), ("refund", "arguments differently")]
+)
+async def test_a_doubt_says_why_a_new_version_cannot_settle_it(runtime, shop, name, said):
+    shop.after_paying = explode
+    run = await runtime.run(old := shop.free_agent(), "Go.")
+    new = Agent(old.name, model=ScriptedProvider([]), tools=[tool(with_a_reason, name=name)])
+    run = await runtime.resume(new, run.run_id)
+    assert (run.status, said in run.reason) == ("in_doubt", True)
+
+
 @pytest.mark.parametrize(("performed", "paid"), [(True, [1]), (False, [1, 2])])
 async def test_unknown_holds_a_once_key_and_refused_frees_it(runtime, shop, performed, paid):
     shop.after_paying = explode

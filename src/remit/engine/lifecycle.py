@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from remit.core import events
-from remit.core.admission.states import live_approvals
+from remit.core.admission.states import reserved_approvals
 from remit.core.errors import JournalError, UsageError, describe
 from remit.core.journal.records import Stopped
 from remit.core.journal.state import ApprovalState, RunState
@@ -215,7 +215,8 @@ async def _drive(
                 reach = ex.services.resources, ex.host.guards
                 agent = await connect(ex.agent, ex.ownership, ex.interrupts, *reach, connections)
                 ex = replace(ex, agent=agent)
-            _check_awaited_tools(ex, ex.run, ex.agent)
+            if ex.case.approvals:
+                _check_awaited_tools(ex, ex.run, ex.agent)
             # A record's meaning can depend on the rules before it, and evidence wakes a run once.
             if ex.ownership.new_rules or ex.run.submitted:
                 await ex.ownership.take()
@@ -235,20 +236,21 @@ def _check_awaited_tools(ex: Execution, run: RunState, agent: Definition) -> Non
 
     def check(name: str, approval: ApprovalState) -> None:
         if name not in agent.actions:
+            other = "deny the request" if now < approval.asked.expires_at else "cancel the run"
             why = (
                 f'{approval.asked.id} takes "{name}", and the agent no longer has such a tool. '
-                "Resume the run with an agent that has it, or deny the request."
+                f"Resume the run with an agent that has it, or {other}."
             )
             log("%s cannot go on. %s", ex.run.run_id, why)
             raise UsageError(why)
 
     now = ex.services.clock.now()
-    for approval in live_approvals(ex.case, run, now):
+    for approval in reserved_approvals(ex.case, run, now):
         check(ex.case.request_of(approval).proposal.action, approval)
     for number, child in run.children.items():
         name = run.request(number).proposal.action
         if below := [
-            one for member in child.tree() for one in live_approvals(ex.case, member, now)
+            one for member in child.tree() for one in reserved_approvals(ex.case, member, now)
         ]:
             check(name, below[0])
             if name in agent.children:

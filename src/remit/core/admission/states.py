@@ -52,6 +52,20 @@ def live_approvals(case: CaseState, run: RunState, now: datetime) -> list[Approv
     return [one for one in asked if approval_stage(case, one, now) in live]
 
 
+def reserved_approvals(case: CaseState, run: RunState, now: datetime) -> list[ApprovalState]:
+    """Return a run's own approvals whose requests are kept for an agent that has their tools.
+
+    One that has expired is kept for as long again, which is how long a second asking would last.
+    """
+    expired = [
+        one
+        for request in run.open
+        if (one := request.approval) and approval_stage(case, one, now) == "expired"
+        if not request.expiries and now - one.asked.expires_at < one.asked.expires_at - one.at
+    ]
+    return [*live_approvals(case, run, now), *expired]
+
+
 def is_pending(case: CaseState, approval: ApprovalState, now: datetime) -> bool:
     """Whether an approval is put before people: it waits, and its run has stopped."""
     stopped = case.runs[approval.run_id].stopped is not None

@@ -40,19 +40,30 @@ def needs_evidence(
     )
 
 
-def in_doubt(case: CaseState) -> r.Stopped:
-    """Return the ending of a run that is held up by the case's unsettled write."""
+def in_doubt(case: CaseState, obstacle: str = "") -> r.Stopped:
+    """Return the ending of a run that is held up by the case's unsettled write.
+
+    `obstacle` says why its tool could not be asked about it, or sent it again.
+    """
     request = case.writing
     assert request is not None
     assert request.intent is not None
-    why = request.receipt.reason if request.receipt else "How it ended could not be recorded"
-    return r.Stopped(
-        Status.IN_DOUBT,
-        f"Nobody knows whether {request.proposal.action} happened: {why.rstrip('.')}. Find out, "
-        f"then settle {request.intent.effect_id} with `remit resolve` or `runtime.resolve`, and "
-        'resume. To avoid this, declare a tool that changes nothing with effect="read", and raise '
-        "Refused from a write when nothing happened.",
+    receipt, effect_id = request.receipt, request.intent.effect_id
+    why = receipt.reason if receipt else "How it ended could not be recorded"
+    said = [f"Nobody knows whether {request.proposal.action} happened: {why.rstrip('.')}."]
+    if receipt and receipt.may_continue:
+        said.append("It may still be running, so no reconciler can say that it did not.")
+    if obstacle:
+        said.append(obstacle)
+    said.append(
+        f"Find out, then settle {effect_id} with `remit resolve` or `runtime.resolve`, and resume."
     )
+    if receipt and receipt.told:  # The tool raised.
+        said.append(
+            'To avoid this, declare a tool that changes nothing with effect="read", and raise '
+            "Refused from a write when nothing happened."
+        )
+    return r.Stopped(Status.IN_DOUBT, " ".join(said))
 
 
 def holds_doubt(case: CaseState, run: RunState) -> bool:

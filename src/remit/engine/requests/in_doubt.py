@@ -28,7 +28,9 @@ async def recover(ex: Execution, number: int, *, trust_not_found: bool) -> Stopp
         return None
     # Afresh, since the tool may have changed the values that it was given.
     if isinstance(valid := validate(ex, number), Refuse):
-        return in_doubt(ex.case)
+        known = request.proposal.action in ex.agent.actions
+        change = "reads its arguments differently now" if known else "no longer has that tool"
+        return in_doubt(ex.case, f"The agent {change}, so it cannot reconcile or resend it.")
     return await _settle(ex, Admitted(valid, intent, request.step), trust_not_found)
 
 
