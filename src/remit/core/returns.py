@@ -31,9 +31,11 @@ def kept(value: object) -> tuple[Any, bytes, tuple[Attachment, ...]]:
     A list or tuple that holds attachments stands for its other items: none, one, or a list of
     several. An attachment that lies deeper leaves its name in its place.
     """
-    with suppress(TypeError, UnicodeError):
+    try:
         if b'"media_type":' not in (stored := values.encode(value)):
             return value, stored, ()
+    except (TypeError, UnicodeError):
+        pass
     walk = _Walk()
     items = [value] if isinstance(value, Attachment) else value
     if isinstance(items, list | tuple) and any(isinstance(one, Attachment) for one in items):

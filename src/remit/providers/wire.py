@@ -269,8 +269,8 @@ class Wire(ABC):
                     patience = _END_SECONDS if reply.closed else _USAGE_SECONDS
                     deadline, events = asyncio.get_running_loop().time() + patience, reply.events
         finally:
-            # This closes the connection, unless the body was read to its end.
-            response.release()
+            if not response.closed:  # The body has not ended, so this closes the connection.
+                response.release()
         may_be_cut = not reply.fault and (self._dialect.cuts_history or reply.cuts_history)
         if may_be_cut and (size := truncation.estimate(body)) > truncation.SMALLEST_WINDOW:
             running = await exchange.get(request.resources, headers, "/api/ps")

@@ -56,11 +56,12 @@ def admit(
         return (
             AwaitEvidence(now.awaits, reason, lookups_in(scene)) if now.awaits else Refuse(reason)
         )
-    shares, capability = shares_in(name, scene), now.capability
+    rule, capability = scene.rulebook.rule(name), now.capability
+    shares = shares_in(name, scene) if rule.draws else ()
     if request.amendment:  # An amendment is never waived.
         capability = capability or case.approvals[request.amendment.id].asked.capability
     evidence = tuple(grounds.evidence.values())
-    admitted = Admit(evidence, key_of(name, scene), capability, None, shares)
+    admitted = Admit(evidence, key_of(name, scene) if rule.once else None, capability, None, shares)
     if capability is None:
         return admitted
 

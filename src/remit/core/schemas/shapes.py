@@ -197,10 +197,10 @@ class Parameters:
             raise ValueError(f"they are not valid JSON: {error}") from None
         typed: dict[str, Any] = {}
         data: dict[str, Any] = {}
-        faults = [
-            f'unknown argument "{name[:100]}"{suggest(name, self._shapes)}'
-            for name in [name for name in given if name not in self._shapes][:8]
-        ]
+        faults: list[str] = []
+        for name in given:
+            if name not in self._shapes and len(faults) < 8:
+                faults.append(f'unknown argument "{name[:100]}"{suggest(name, self._shapes)}')
         for name, shape in self._shapes.items():
             if name in given:
                 try:

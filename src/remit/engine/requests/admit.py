@@ -128,22 +128,22 @@ async def try_out(ex: Execution, request: RequestState, valid: Valid) -> tuple[J
 
 async def _inquire(ex: Execution, inquiry: _Inquiry) -> Judgement:
     """Read the world and judge. Whatever takes time, or turns out stale, means reading it again."""
-    valid, name = inquiry.valid, inquiry.valid.action.name
-    asks = inquiry.purpose in ("answer", "ask")
+    valid, name, book = inquiry.valid, inquiry.valid.action.name, ex.agent.rulebook
+    asks, rule = inquiry.purpose in ("answer", "ask"), book.rule(name)
     if waits := await _outlast_ageing(ex, inquiry):
         return waits
     while True:
         inquiry.reading = await ex.host.read(valid.arguments.data)
-        if ex.agent.rulebook.looks_up(name) and (too_much := await _look_up(ex, inquiry)):
+        if book.looks_up(name) and (too_much := await _look_up(ex, inquiry)):
             if inquiry.purpose == "answer":
                 await ex.ownership.record(Refusal(inquiry.number, too_much.reason))
             return too_much
-        if (rule := ex.agent.rulebook.rule(name)).once or rule.draws:
+        if rule.once or rule.draws:
             with ex.interrupts.scope():
                 inquiry.elsewhere, inquiry.premises = await look_elsewhere(
                     ex.services.journal, ex.case, ex.run, name, _scene(ex, inquiry)
                 )
-            if change := once.undeclared_change(ex.agent.rulebook, name, inquiry.elsewhere.marks):
+            if change := once.undeclared_change(book, name, inquiry.elsewhere.marks):
                 log("%s is blocked. %s", name, change)
         try:
             verdict = await _commit(ex, inquiry)
@@ -246,7 +246,7 @@ def _decide(
         return (), LookUp()
     scene = _scene(ex, inquiry)
     verdict = admit(case, request, inquiry.valid, scene, inquiry.answer)
-    if starts and isinstance(verdict, Admit | Consult):
+    if starts and type(verdict) in (Admit, Consult):
         if over := over_limit(run, ex.line, action):
             raise over
         if isinstance(verdict, Admit) and not halted:
