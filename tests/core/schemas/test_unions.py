@@ -1,17 +1,18 @@
 """Unions, paths and validators, as arguments and as answers."""
 
 import json
-from collections import deque
+from collections import OrderedDict, deque
 from dataclasses import dataclass, field, make_dataclass
 from datetime import date, datetime
 from decimal import Decimal
 from ipaddress import IPv4Address
 from pathlib import Path
-from typing import Annotated, Generic, Literal, NamedTuple, NotRequired, TypedDict, TypeVar
+from typing import Annotated, Any, Generic, Literal, NamedTuple, NotRequired, TypedDict, TypeVar
 
 import jsonschema_rs
 import pydantic
 import pytest
+import typing_extensions
 from msgspec import Meta, Struct
 
 from remit import Agent, BlockingRuntime, Rule, Rulebook, Runtime, UsageError, tool
@@ -263,10 +264,189 @@ def test_a_member_is_judged_with_the_aliases_that_its_holder_gives_it():
         answer(Loud, {"SEAT": {"ROW": "1"}})
 
 
-def test_a_union_that_takes_its_first_member_drops_no_key():
-    kind = Annotated[NoFlight | Flight, pydantic.Field(union_mode="left_to_right")]
+LOUD = pydantic.ConfigDict(alias_generator=str.upper)
+
+
+def model(kind, **config):
+    return pydantic.create_model("Holder", __config__=config, it=(kind, ...))
+
+
+@dataclass
+class Leg:
+    leg: Flight | NoFlight
+
+
+class LegDict(typing_extensions.TypedDict):
+    leg: Flight | NoFlight
+
+
+class LegTuple(NamedTuple):
+    leg: Flight | NoFlight
+
+
+@pydantic.with_config(LOUD)
+@dataclass
+class LoudLeg:
+    leg: Flight | NoFlight
+
+
+@dataclass
+class LoudLegsHeir(LoudLeg):
+    pass
+
+
+@pydantic.with_config(LOUD)
+class LoudDict(typing_extensions.TypedDict):
+    seat: Seat | Stuck
+
+
+class LoudDictsHeir(LoudDict):
+    pass
+
+
+@pydantic.dataclasses.dataclass(config=LOUD)
+class LoudTicket:
+    seat: Seat | Stuck | None = None
+    inner: Leg | None = None
+
+
+@pydantic.dataclasses.dataclass
+class QuietTicket:
+    seat: Seat | Stuck
+
+
+@dataclass
+class Renamed:
+    leg: Annotated[Flight | NoFlight, pydantic.Field(alias="Leg")]
+
+
+@dataclass
+class Legs(Generic[T]):
+    legs: list[T] | list[NoFlight]
+
+
+class Open(pydantic.BaseModel, extra="allow", validate_by_name=True):
+    leg: Flight | NoFlight = pydantic.Field(
+        validation_alias=pydantic.AliasChoices("Leg", pydantic.AliasPath("legs", 0))
+    )
+
+
+class Extras(pydantic.BaseModel, extra="allow"):
+    __pydantic_extra__: dict[str, Flight | NoFlight]
+
+
+class Awkward(pydantic.BaseModel):
+    serialization: Flight | NoFlight
+
+
+def with_local_names():
+    class Local(Flight):
+        pass
+
+    @dataclass
+    class Inner:
+        leg: "Local | NoFlight"
+
+    class Outer(pydantic.BaseModel):
+        inner: Inner
+
+    return Outer
+
+
+@pytest.mark.parametrize(
+    ("kind", "text"),
+    [
+        (model(Leg, **LOUD), '{"IT": {"LEG": {"price": %s}}}'),
+        (model(LegDict, **LOUD), '{"IT": {"LEG": {"price": %s}}}'),
+        (model(LegTuple, **LOUD), '{"IT": [{"price": %s}]}'),
+        (model(Box[Leg], **LOUD), '{"IT": {"ITEM": {"LEG": {"price": %s}}}}'),
+        (model(Leg | Stuck, **LOUD), '{"IT": {"LEG": {"price": %s}}}'),
+        (model(QuietTicket, **LOUD), '{"IT": {"seat": {"row": %s}}}'),
+        (LoudLeg, '{"LEG": {"price": %s}}'),
+        (LoudLegsHeir, '{"LEG": {"price": %s}}'),
+        (LoudDict, '{"SEAT": {"ROW": %s}}'),
+        (LoudDictsHeir, '{"SEAT": {"ROW": %s}}'),
+        (LoudTicket, '{"SEAT": {"ROW": %s}}'),
+        (LoudTicket, '{"INNER": {"LEG": {"price": %s}}}'),
+        (Renamed, '{"Leg": {"price": %s}}'),
+        (Legs[Flight], '{"legs": [{"price": %s}]}'),
+        (model(TypeVar("Either", Flight, NoFlight)), '{"it": {"price": %s}}'),
+        (Open, '{"leg": {"price": %s}}'),
+        (Open, '{"legs": [{"price": %s}]}'),
+        (Extras, '{"out": {"price": %s}}'),
+        (Awkward, '{"serialization": {"price": %s}}'),
+        (with_local_names(), '{"inner": {"leg": {"price": %s}}}'),
+        (OrderedDict[str, tuple[int, Flight | NoFlight]], '{"out": [1, {"price": %s}]}'),
+    ],
+)
+async def test_a_faulty_member_is_refused_wherever_its_union_is(kind, text):
+    got = []
+
+    @tool(effect="read")
+    def book(it: kind) -> None:
+        """Book."""
+        got.append(repr(it))
+
+    script = [call("book", it=json.loads(text % number)) for number in ('"350"', "350")]
+    agent = Agent("a", model=ScriptedProvider([*script, "Done."]), tools=[book])
+    await Runtime().run(agent, "Go.")
+    assert len(got) == 1 and "=350" in got[0]
+    with pytest.raises(ValueError, match="valid integer"):
+        answer(kind, json.loads(text % '"350"'))
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        Annotated[NoFlight | Flight, pydantic.Field(union_mode="left_to_right")],
+        NoFlight | dict[str, int],
+        NoFlight | Any,
+        NoFlight | pydantic.create_model("Anything", __config__={"extra": "allow"}),
+    ],
+)
+def test_a_union_drops_no_key_that_another_member_has_a_place_for(kind):
     with pytest.raises(ValueError, match='unknown key "price"'):
         answer(kind, {"price": 350})
+
+
+def test_a_union_keeps_every_key_when_its_fuller_member_is_first():
+    assert answer(dict[str, int] | NoFlight, {"price": 350}) == {"price": 350}
+
+
+def test_a_member_that_the_schema_hides_takes_no_faulty_value():
+    with pytest.raises(ValueError, match="as Flight"):
+        answer(model(Flight | pydantic.json_schema.SkipJsonSchema[NoFlight]), {"it": {"price": ""}})
+
+
+def test_a_class_that_two_models_give_different_aliases_is_refused():
+    def both_holding(kind):
+        quiet = pydantic.create_model("Quiet", it=(kind, ...))
+        return tuple[model(kind, **LOUD), quiet]
+
+    for kind in (Stuck, LegDict):
+        with pytest.raises(UsageError, match=f"{kind.__name__} takes different aliases"):
+            Output(both_holding(kind))
+    leg = {"LEG": {"price": 1}}
+    loud, quiet = argument(both_holding(LoudLeg), [{"IT": leg}, {"it": leg}])
+    assert loud.it == quiet.it == LoudLeg(Flight(price=1))
+
+
+class Plus(pydantic.BaseModel):
+    op: Literal["+"]
+    left: "Annotated[Plus | Minus, pydantic.Field(discriminator='op')] | None"
+
+
+class Minus(Plus):
+    op: Literal["-"]
+
+
+def test_a_deep_tree_of_models_is_checked_without_trying_every_path():
+    good, bad = {"op": "-", "left": None}, {"op": "-", "left": None, "right": 1}
+    for _ in range(50):
+        good, bad = {"op": "-", "left": good}, {"op": "-", "left": bad}
+    assert answer(Minus, good).model_dump() == good
+    with pytest.raises(ValueError, match='unknown key "right"'):
+        answer(Minus, bad)
 
 
 class Booking(pydantic.BaseModel):

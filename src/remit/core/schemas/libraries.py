@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import fields
 from datetime import date, datetime, time, timedelta
 from functools import cached_property, partial
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, get_origin
 
 import msgspec
 from msgspec import Struct
@@ -51,6 +51,10 @@ def _needs_pydantic(cls: type) -> bool:
         return True
     if getattr(cls, "__pydantic_config__", None):
         return True
+    if issubclass(cls, dict):  # A TypedDict's bases are not in its `__mro__`.
+        bases = (get_origin(base) or base for base in getattr(cls, "__orig_bases__", ()))
+        if any(isinstance(base, type) and _needs_pydantic(base) for base in bases):
+            return True
     if decorators := getattr(cls, "__pydantic_decorators__", None):
         return any(getattr(decorators, kind.name) for kind in fields(decorators))
     members = (member for base in cls.__mro__ for member in vars(base).values())
@@ -77,7 +81,8 @@ class Adapted:
 
         self._adapter = pydantic.TypeAdapter[Any](annotation)
         self.schema = self._adapter.json_schema()
-        nodes = [*_nodes(self._adapter.core_schema)]
+        nodes = [*nodes_of(self._adapter.core_schema)]
+        _check_keys(nodes)
         self.is_lazy = any(node.get("type") == "generator" for node in nodes)
         """Whether it has an `Iterable`, which even strict pydantic makes from text or an object."""
         self.leaves_json = any(map(_leaves_json, nodes))
@@ -129,14 +134,37 @@ def _no_retrieval(address: str) -> Any:
     raise ValueError(f"{address} is not fetched")
 
 
-def _nodes(node: Any) -> Iterator[dict[str, Any]]:
+def nodes_of(node: Any) -> Iterator[dict[str, Any]]:
     """Yield each part of a core schema that takes part in validating JSON."""
     if isinstance(node, dict):
         yield node
-        node = [inner for key, inner in node.items() if key not in _NOT_VALIDATION]
+        skipped = _NOT_VALIDATION if isinstance(node.get("type"), str) else ()  # Or it has fields.
+        node = [inner for key, inner in node.items() if key not in skipped]
     if isinstance(node, list | tuple):
         for inner in node:
-            yield from _nodes(inner)
+            yield from nodes_of(inner)
+
+
+def _check_keys(nodes: list[dict[str, Any]]) -> None:
+    """Each model gives its own aliases to a class inside it, but a schema has that class once."""
+    classes = {node["cls"] for node in nodes if isinstance(node.get("cls"), type)}
+    own = [vars(cls).get("__pydantic_core_schema__") for cls in classes]
+    aliases: dict[str, list[Any]] = {}
+    for node in (*nodes, *nodes_of(own)):
+        if node.get("type") in ("dataclass", "typed-dict") and "ref" in node and "cls" in node:
+            found = [field.get("validation_alias") for field in _own_fields(node)]
+            if aliases.setdefault(node["ref"], found) != found:
+                raise TypeError(
+                    f"{node['cls'].__name__} takes different aliases from the models that hold "
+                    "it: give it a config of its own, with pydantic.with_config"
+                )
+
+
+def _own_fields(node: dict[str, Any]) -> list[dict[str, Any]]:
+    while "fields" not in node or node["type"] == "dataclass":  # That lists only their names.
+        node = node["schema"]
+    found: Any = node["fields"]
+    return list(found.values() if isinstance(found, dict) else found)
 
 
 def _leaves_json(node: dict[str, Any]) -> bool:

@@ -1,31 +1,30 @@
-"""Keeping pydantic from taking a faulty member of a union for one that ignores its keys."""
+"""Keeping pydantic from taking a faulty member of a union for one that ignores its keys.
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+This reads pydantic's core schema, and not the annotations. Only that says which keys a class takes
+once aliases, inherited configs, type variables and forward references have been applied.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import reduce
+from operator import getitem
 from typing import Any, Protocol, TypeAlias
 
 from remit.core import values
 from remit.core.errors import UsageError
-from remit.core.schemas.fields import fields_of
+from remit.core.schemas.libraries import nodes_of
 from remit.core.schemas.outlines import Outline
 from remit.core.schemas.strays import Ignored
 
-Config: TypeAlias = Mapping[str, Any]
-_OWN_CONFIG = ("extra", "title", "json_schema_extra")
-
-
-def members_of(outline: Outline) -> list[Outline]:
-    """Return the members of a union that have parts. Any other such type is its own one member."""
-    if outline.form == "leaf":
-        return []
-    if outline.form != "either":
-        return [outline]
-    members = [member for part in outline.parts for member in members_of(part)]
-    return [outline] if outline.notes and len(members) == 1 else members
+Node: TypeAlias = dict[str, Any]
+"""A part of a core schema."""
+_UNIONS = ("union", "tagged-union")
+_WRAPPED = ("schema", "json_schema", "strict_schema", "arguments_schema")
+_SCALARS = ("none", "bool", "int", "float", "decimal", "str", "literal", "enum", "date", "datetime")
 
 
 def has_rivals(outline: Outline) -> bool:
     """Say whether a type holds a union in which one record or collection could pass for another."""
-    return any(len(members_of(one)) > 1 for one in outline.walk() if one.form == "either")
+    return any(map(_is_contested, nodes_of(_core_schema(outline))))
 
 
 class Parser(Protocol):
@@ -33,81 +32,158 @@ class Parser(Protocol):
 
 
 class Unions:
-    """Tries each member of a union alone, to see whether any has a place for all of a value."""
+    """Parses the member that each union chose alone, to see that it has a place for everything."""
 
     def __init__(self, outline: Outline, parser_of: Callable[[Any], Parser]) -> None:
-        self._outline, self._parser_of = outline, parser_of
-        self._parsers: dict[Outline, Parser | None] = {}
+        self._root, self._parser_of = _core_schema(outline), parser_of
+        self._definitions = {one["ref"]: one for one in self._root.get("definitions", ())}
+        self._choosers: dict[int, Any] = {}
+        self._parsers: dict[int, Parser] = {}
 
     def check(self, data: Any, *, strict: bool) -> None:
-        """Raise `Ignored` if a union can accept its part of `data` only by ignoring some of it."""
-        pending: list[tuple[str, Outline, Any, Config]] = [("$", self._outline, data, {})]
+        """Raise `Ignored` if a union has accepted its part of `data` by ignoring some of it."""
+        pending: list[tuple[str, Node, Any, Node]] = [("$", self._root, data, {})]
         while pending:
-            path, outline, data, config = pending.pop()
-            if type(data) not in (dict, list) or not (members := members_of(outline)):
+            path, node, data, config = pending.pop()
+            if type(data) not in (dict, list):
                 continue
-            if len(members) == 1:
-                config = getattr(members[0].cls, "model_config", config)
-                inside = _inside(members[0], data)
+            if node["type"] == "definition-ref":
+                pending.append((path, self._definitions[node["schema_ref"]], data, config))
+            elif not _is_contested(node):
+                config = node.get("config", config)
+                inside = _inside(node, data, config)
                 pending += [(path + step, part, item, config) for step, part, item in inside]
-            elif fault := self._fault(outline, data, config, strict):
+            elif fault := self._fault(node, data, config, strict):
                 raise Ignored(fault if path == "$" else f"In `{path}`: {fault}")
 
-    def _fault(self, union: Outline, data: Any, config: Config, strict: bool) -> str | None:
-        faults, strays, text = [], [], values.encode(data)
-        for member in members_of(union):
+    def _fault(self, union: Node, data: Any, config: Node, strict: bool) -> str | None:
+        members, text = _members(union), values.encode(data)
+
+        def refusal(member: Node) -> ValueError | None:
             try:
-                if parser := self._parser(member, config):
-                    parser.parse(text, data, strict=strict)
-                return None
-            except Ignored as stray:
-                strays.append(str(stray))
-                if _takes_the_first(union.notes):
-                    break
-            except ValueError as fault:
-                faults.append(f"as {member.choices()[0].cls.__name__}, {fault}")
-        # If no member accepts it at all, a validator outside the union has changed it.
-        return "; or ".join(faults or strays) if strays else None
+                self._parser(member, config).parse(text, data, strict=strict)
+            except UsageError:
+                return Ignored("the schema offers no such value")
+            except ValueError as error:
+                return error
+            return None
 
-    def _parser(self, member: Outline, config: Config) -> Parser | None:
-        if member not in self._parsers:
-            try:
-                self._parsers[member] = self._parser_of(_configured(member.annotation, config))
-            except (UsageError, TypeError):  # It names something that only its holder can see.
-                self._parsers[member] = None
-        return self._parsers[member]
+        try:
+            chosen = self._chooser(union, config).validate_json(text, strict=strict or None)
+        except ValueError:  # No member accepts it, so a validator outside the union has changed it.
+            return None
+        if (fault := refusal(chosen)) is None:
+            return None
+        refusals = [(one, fault if one is chosen else refusal(one)) for one in members]
+        meant = [(one, why) for one, why in refusals if why and not isinstance(why, Ignored)]
+        if union["type"] == "tagged-union" or not meant:
+            return str(fault)
+        return "; or ".join(f"as {self._name(one)}, {why}" for one, why in meant)
+
+    def _chooser(self, union: Node, config: Any) -> Any:
+        """Return a validator that chooses as the union does, and gives the member for the value."""
+        from pydantic_core import SchemaValidator, core_schema
+
+        def telling(member: Node) -> Any:
+            return core_schema.no_info_after_validator_function(lambda _: member, member)
+
+        if id(union) not in self._choosers:
+            told = [telling(member) for member in _members(union)]
+            tagged = union["type"] == "tagged-union"
+            choices = dict(zip(union["choices"], told, strict=True)) if tagged else told
+            schema = self._whole({**union, "choices": choices})
+            self._choosers[id(union)] = SchemaValidator(schema, config)
+        return self._choosers[id(union)]
+
+    def _parser(self, member: Node, config: Node) -> Parser:
+        import pydantic
+
+        if id(member) not in self._parsers:
+            schema = _copied(self._whole(member))
+            root = type("Root", (), {"__get_pydantic_core_schema__": lambda *_: schema})
+            body = {"model_config": config, "__annotations__": {"root": root}}
+            model = type("Member", (pydantic.RootModel,), {"__module__": __name__, **body})
+            self._parsers[id(member)] = self._parser_of(model)
+        return self._parsers[id(member)]
+
+    def _whole(self, node: Node) -> Any:
+        return {"type": "definitions", "schema": node, "definitions": [*self._definitions.values()]}
+
+    def _name(self, node: Node) -> str:
+        node = self._definitions.get(node.get("schema_ref"), node)
+        if "cls" in node:
+            return str(node["cls"].__name__)
+        return self._name(node["schema"]) if "schema" in node else str(node["type"])
 
 
-def _takes_the_first(notes: Iterable[Any]) -> bool:
-    return any(
-        getattr(note, "union_mode", None) == "left_to_right"
-        or _takes_the_first(getattr(note, "metadata", ()))
-        for note in notes
+def _core_schema(outline: Outline) -> Any:
+    import pydantic
+
+    return pydantic.TypeAdapter(outline.annotation).core_schema
+
+
+def _copied(node: Any) -> Any:
+    """Pydantic changes a schema that it is given, and this one belongs to the host's classes."""
+    if type(node) is dict:
+        return {key: _copied(inner) for key, inner in node.items()}
+    return type(node)(map(_copied, node)) if type(node) in (list, tuple) else node
+
+
+def _members(union: Node) -> list[Node]:
+    choices = union.get("choices", ())
+    if isinstance(choices, dict):
+        return [*choices.values()]
+    return [one[0] if isinstance(one, tuple) else one for one in choices]  # Some have a label.
+
+
+def _is_contested(node: Node) -> bool:
+    return node.get("type") in _UNIONS and (
+        sum(member["type"] not in _SCALARS for member in _members(node)) > 1
     )
 
 
-def _configured(annotation: Any, config: Config) -> Any:
-    """A dataclass or TypedDict takes its aliases and the like from the model that holds it."""
-    import pydantic
-
-    inherited = {key: value for key, value in config.items() if key not in _OWN_CONFIG}
-    if not inherited:
-        return annotation
-    body = {"model_config": inherited, "__annotations__": {"root": annotation}}
-    return type("Member", (pydantic.RootModel,), {"__module__": __name__, **body})
-
-
-def _inside(outline: Outline, data: Any) -> Iterator[tuple[str, Outline, Any]]:
-    parts = outline.parts
-    if outline.form == "either" or getattr(outline.cls, "__pydantic_root_model__", False):
-        yield "", parts[0], data
+def _inside(node: Node, data: Any, config: Node) -> Iterator[tuple[str, Node, Any]]:
+    """Yield each part of `data`, with its step in the path and the node that validates it."""
+    if wrapped := [node[key] for key in _WRAPPED if type(node.get(key)) is dict]:
+        yield "", wrapped[0], data
+    elif node["type"] == "chain":
+        yield from (("", step, data) for step in node["steps"])
+    elif node["type"] in _UNIONS:
+        yield from (("", member, data) for member in _members(node))
     elif type(data) is list:
-        kinds = parts * len(data) if outline.form == "items" else parts
-        for index, (part, item) in enumerate(zip(kinds, data, strict=False)):
-            yield f".{index}", part, item
-    elif outline.form == "mapping":
-        yield from ((f".{key[:100]}", parts[1], item) for key, item in data.items())
-    elif outline.form == "record":
-        keys = {field.name: field.key for field in fields_of(outline.cls) or ()}
-        for name, part in zip(outline.names, parts, strict=True):
-            yield f".{keys.get(name, name)}", part, data.get(keys.get(name, name))
+        parts = node.get("items_schema") or [one["schema"] for one in _fields(node).values()]
+        parts = parts if type(parts) is list else [parts]
+        for index, item in enumerate(data if parts else ()):
+            yield f".{index}", parts[min(index, len(parts) - 1)], item
+    else:
+        yield from _inside_object(node, data, config)
+
+
+def _inside_object(node: Node, data: Any, config: Node) -> Iterator[tuple[str, Node, Any]]:
+    rest = dict(data)
+    for name, field in _fields(node).items():
+        for route in _routes(name, field, config):
+            try:
+                item = reduce(getitem, route, data)
+            except (LookupError, TypeError):
+                continue
+            rest.pop(route[0], None)
+            yield "".join(f".{step}" for step in route), field["schema"], item
+            break
+    if other := node.get("values_schema") or node.get("extras_schema"):
+        yield from ((f".{key[:100]}", other, item) for key, item in rest.items())
+
+
+def _fields(node: Node) -> dict[str, Node]:
+    fields = node.get("fields") or node.get("arguments_schema", ())
+    return fields if isinstance(fields, dict) else {one["name"]: one for one in fields}
+
+
+def _routes(name: str, field: Node, config: Node) -> list[list[Any]]:
+    """Return where pydantic looks for a field, in order. Each route is a list of keys."""
+    alias = field.get("validation_alias") or field.get("alias")
+    if alias is None or config.get("validate_by_alias") is False:
+        return [[name]]
+    routes = [[alias]] if isinstance(alias, str) else alias if type(alias[0]) is list else [alias]
+    by_name = config.get("validate_by_name") or config.get("populate_by_name")
+    return [*routes, [name]] if by_name else routes
