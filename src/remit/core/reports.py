@@ -245,9 +245,9 @@ def _reason(case: CaseState, run: RunState, now: datetime, halts: Collection[str
     if stage != "ready":
         return run.stopped.reason
     if (halt := run.stopped.halt) and halts is not None and halt not in halts:
-        return f"{halt} has been lifted. It goes on when it is resumed."
+        return f"{halt} has been lifted. It can go on only when it is resumed."
     if expired := next(approvals_at("expired", case, run, now), None):
         return f"{expired.asked.id} has expired. Resume the run to ask again."
     if any(approvals_at("waiting", case, run, now)) or run.stopped.status is Status.HALTED:
-        return "Some of what it waits for has been decided. It goes on when it is resumed."
-    return f"{_READY[run.stopped.status]} It goes on when it is resumed."
+        return "Some of what it waits for has been decided. It can go on only when it is resumed."
+    return f"{_READY[run.stopped.status]} It can go on only when it is resumed."

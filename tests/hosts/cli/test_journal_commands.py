@@ -181,7 +181,7 @@ def test_a_run_that_has_its_decision_does_not_ask_for_one(refund, verdict):
 
 def test_nobody_is_told_to_resume_a_run_that_a_worker_will_continue(journal):
     start = Runtime(journal).run(Shop().agent(), "It broke.", case="c", metadata={WORKER: "shop"})
-    run, advice = asyncio.run(start), 'A worker on the queue "shop" will continue'
+    run, advice = asyncio.run(start), 'A worker on the queue "shop" will try to continue'
     for words in (["approve", run.pending[0].id], ["show", run.run_id], ["resume", run.run_id]):
         said = remit(*words).text
         assert (advice in said, "runtime.resume" in said) == (True, False)

@@ -83,9 +83,10 @@ def opened(journal, *flags, **variables):
 
 
 @contextmanager
-def hosted(journal, clock=None, by="finance", roles=(), port=0):
+def hosted(journal, clock=None, by="finance", roles=(), port=0, works_for=()):
     """The pages on a thread, which starts far sooner than the process that `opened` gives."""
     cli, done = Invocation(str(journal), None, as_json=False), Future()
+    cli.works_for = works_for
     access = Access(secrets.token_urlsafe(32), by=by, user_header=None, url=None, roles=roles)
 
     async def host(listener):

@@ -7,13 +7,15 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from remit import Agent, Handoff, Limits, Rule, Rulebook, Runtime, audit
+from remit.hosts.metadata import WORKER
 from remit.hosts.web.inbox import PAGE_WAITS
 from remit.rules import Kind, result
 from remit.testing import FakeClock, ScriptedProvider, call
+from tests.engine.test_grounds import payer
 from tests.hosts.temporal.conftest import address  # noqa: F401
 from tests.hosts.temporal.conftest import site as temporal  # noqa: F401
 from tests.hosts.web.journals import ask, editor, lead, metered, rates, reviewed
-from tests.hosts.web.site import opened, words
+from tests.hosts.web.site import hosted, opened, words
 from tests.postgres import postgres_url  # noqa: F401
 from tests.shop import explode
 
@@ -35,7 +37,7 @@ async def test_a_card_has_all_that_an_approver_needs(site, shop):
         "Arguments cents 500",
         "eligible holds current for case at #0 , from lookup, 3 days ago",
         "Why refund needs the capability payments.refund.",
-        'The agent "lead" was started from Python. A worker that has it continues a run whose wait',
+        'The agent "lead" was started from Python. A worker that has it tries to continue a run',
     ):
         assert fact in text
 
@@ -46,15 +48,35 @@ async def test_a_scope_is_shown_with_the_run_and_with_what_it_holds_back(site, s
     assert "Scope Every write" in site.text() and "is outside this run's scope" in site.text()
 
 
-async def test_the_page_says_that_a_worker_will_continue_and_one_does(temporal, shop):  # noqa: F811
+async def test_the_page_says_that_a_worker_will_try_and_one_does(temporal, shop):  # noqa: F811
     with opened(temporal.journal) as site:
         async with temporal.worker(agent := shop.agent()):
             run_id = await temporal.scheduler.submit(agent, "It broke.", case="order-17")
             [approval] = (await temporal.until(run_id, lambda run: run.status)).pending
-            assert f'A worker on the queue "{temporal.queue}" will continue' in site.text()
+            assert f'A worker on the queue "{temporal.queue}" will try' in site.text()
             site.post("approval", approval.id, seal=site.seal(), verdict="approve")
             assert (await temporal.scheduler.wait(run_id)).status == "completed"
     assert shop.paid == [500]
+
+
+@pytest.mark.parametrize("metadata", [{}, {WORKER: "shop"}], ids=["from Python", "on a queue"])
+@pytest.mark.parametrize("works_for", [(), ["payer"]], ids=["pages", "pages that work"])
+async def test_the_page_promises_nothing_that_a_rename_can_break(tmp_path, metadata, works_for):
+    runtime = Runtime(journal := tmp_path / "j.db")
+    run = await runtime.run(payer([]), "Pay.", metadata=metadata)
+    await runtime.approve(run.pending[0].id, by="finance")
+    assert (await runtime.resume(payer([], "send"), run.run_id)).status == "failed"
+    with hosted(journal, works_for=works_for) as site:
+        for text in (site.text(), site.text("run", id=run.run_id)):
+            assert re.search(r"(will try|tries) to continue .* logs? (says )?why", text)
+            assert not re.search("will continue|continues|goes on when", text)
+
+
+async def test_the_page_leaves_an_authorized_call_to_its_caller_beside_a_worker(tmp_path):
+    runtime = Runtime(journal := tmp_path / "j.db")
+    await runtime.authorize(payer([]), "pay", {"cents": 5}, case="c", key="call-1")
+    with hosted(journal, works_for=["payer"]) as site:
+        assert "making the same call again" in site.text() and "A worker" not in site.text()
 
 
 @pytest.mark.parametrize("store", ["sqlite", "postgres"])

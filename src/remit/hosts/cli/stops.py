@@ -31,10 +31,11 @@ EXIT_CODES = {
     Status.LIMIT_REACHED: reply.STUCK,
     Status.CANCELLED: reply.CANCELLED,
 }
+WILL_TRY = "will try to continue this run. If it cannot, its log says why."
 _USUAL_OUTPUT_TOKENS = 8192
 _DOINGS = {
     "live": "A process is at work on it.",
-    "lost": "Its process is gone. It goes on when it is resumed.",
+    "lost": "Its process is gone. It can go on only when it is resumed.",
 }
 
 
@@ -167,13 +168,13 @@ def how_to_resume(run: Report) -> str:
     if run.place is not None:
         return "The agent runs its own tools. It goes on by making the same call again."
     if (queue := worker_queue(run)) is not None:
-        return f'A worker on the queue "{queue}" will continue this run.'
+        return f'A worker on the queue "{queue}" {WILL_TRY}'
     if KEY in run.metadata:
         return f"{run.run_id} was started by another release of Remit. Resume it with that one."
     return (
-        f'The agent "{run.agent}" was started from Python. A worker that has it continues a run '
-        "whose wait is over. Otherwise, resume it from that program: "
-        f"runtime.resume(agent, {views.exact(run.run_id)})"
+        f'The agent "{run.agent}" was started from Python. A worker that has it tries to continue '
+        "a run whose wait is over, and logs why if it cannot. Otherwise, resume it from that "
+        f"program: runtime.resume(agent, {views.exact(run.run_id)})"
     )
 
 

@@ -20,14 +20,15 @@ class Continuation(Struct, frozen=True):
 
 
 def continuation(cli: Invocation, run: Report) -> Continuation:
-    """Say what takes a root run further."""
-    if run.agent in cli.works_for and (run.status is None or run.status.waiting):
-        return Continuation([], "A worker will continue this run.")
+    """Say what may take a root run further. A resume can fail and leave no record of that."""
+    unfinished = run.status is None or run.status.waiting
+    if unfinished and run.agent in cli.works_for and run.place is None:
+        return Continuation([], f"A worker {stops.WILL_TRY}")
     steps = [step for step in stops.steps(cli, run) if step.action not in _ON_THE_PAGES]
     text = stops.how_to_resume(run) if stops.elsewhere(run) else ""
     if worker_queue(run) is None and run.status not in (None, Status.COMPLETED):
         if not run.status.waiting:
             text = f"No worker will continue this run. {text}".strip()
         elif not text:
-            text = "A worker that has its agent will continue this run."
+            text = f"A worker that has its agent {stops.WILL_TRY}"
     return Continuation([(step.about, shell_line(step.argv)) for step in steps], text)
