@@ -1,7 +1,8 @@
 """Embed an LLM agent that takes real actions. The model only proposes; the runtime decides."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
+
+from remit.lazy import on_first_use
 
 if TYPE_CHECKING:
     from remit.agent import Agent, Child, Handoff
@@ -67,13 +68,7 @@ else:
         "runtime": "Runtime",
         "tools.function": "Tool tool",
     }
-
-    def __getattr__(name):
-        for module, names in _HOMES.items():
-            if name in names.split():
-                globals()[name] = value = getattr(import_module(f"remit.{module}"), name)
-                return value
-        raise AttributeError(f"module 'remit' has no attribute {name!r}")
+    __getattr__ = on_first_use(__name__, _HOMES)
 
     def __dir__():
         return __all__

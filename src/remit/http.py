@@ -117,7 +117,11 @@ def _bypassed(url: SplitResult, proxies: Mapping[str, str]) -> bool:
 
 def default_trust() -> "SSLContext":
     """Return the system's CAs, or those in SSL_CERT_FILE and SSL_CERT_DIR. It blocks."""
-    return _trust(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
+    return _trust(*_named_trust())
+
+
+def _named_trust() -> tuple[str | None, str | None]:
+    return os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR")
 
 
 @cache
@@ -158,7 +162,8 @@ class Route:
         self.broken = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
         """What reading a response can raise."""
         self._proxy = URL(proxy) if proxy else None
-        if tls is None and "https" in (scheme, self._proxy and self._proxy.scheme):
+        secure = "https" in (scheme, self._proxy and self._proxy.scheme)
+        if tls is None and secure and any(_named_trust()):  # aiohttp has loaded the system's.
             tls = default_trust()
         self._tls: SSLContext | bool = tls or True
 

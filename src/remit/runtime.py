@@ -525,18 +525,19 @@ class Runtime:
         check_call(definition, job, hookup.limits or definition.limits, self._rates)
         if job is not None:
             check_deps(definition, hookup.deps)
+        return partial(self._launch, definition, run_id, job, hookup)
 
-        def launch(queue: "Queue | None") -> "tuple[Call, asyncio.Task[Run[Output_co]]]":
-            call, services = Call(definition, run_id, job, hookup, queue), self._door.enter()
-            # A task that is cancelled before it starts runs no `finally`, and would never leave.
-            (work := self._execute(services, call)).send(None)
-            # Its own task, so that cancelling the caller makes it settle and does not cut it off.
-            task = asyncio.create_task(work, name=f"remit {run_id}")
-            self._live[task] = call
-            task.add_done_callback(self._live.pop)
-            return call, task
-
-        return launch
+    def _launch(
+        self, agent: Definition, run_id: str, job: Job | None, hookup: Hookup, queue: Queue | None
+    ) -> "tuple[Call, asyncio.Task[Run[Any]]]":
+        call, services = Call(agent, run_id, job, hookup, queue), self._door.enter()
+        # A task that is cancelled before it starts runs no `finally`, and would never leave.
+        (work := self._execute(services, call)).send(None)
+        # Its own task, so that cancelling the caller makes it settle and does not cut it off.
+        task = asyncio.create_task(work, name=f"remit {run_id}")
+        self._live[task] = call
+        task.add_done_callback(self._live.pop)
+        return call, task
 
     async def _execute(self, services: Services, call: Call) -> Run[Any]:
         try:

@@ -1,5 +1,6 @@
 """Work is counted in records, and in what the engine builds from them. Nothing here is timed."""
 
+import asyncio
 import gc
 import tracemalloc
 
@@ -7,11 +8,14 @@ import pytest
 
 from remit import Agent, Limits, Rule, Rulebook, Runtime, audit, tool
 from remit.core import reports
+from remit.core.journal.state import CaseState
 from remit.engine.ledger import CONFIRMED_RECORDS
 from remit.journals.memory import MemoryJournal
 from remit.ports import ProviderError
+from remit.providers import OpenAIChat
 from remit.testing import ScriptedProvider, call
 from tests.engine.journals import Intercepted
+from tests.model_server import ModelServer
 from tests.shop import answers
 
 
@@ -45,6 +49,17 @@ async def test_a_cycle_of_approval_reads_and_describes_only_what_is_new(monkeypa
             run = await runtime.resume(agent, run.run_id)
     assert (len(run.effects), journal.records) == (cycles, 0)
     assert len(described) <= 2 * cycles
+
+
+async def test_a_connection_that_outlasts_its_run_does_not_keep_the_run():
+    with ModelServer(["Hi"]) as server:
+        model = OpenAIChat("m", base_url=server.base_url, api_key="k")
+        async with Runtime() as runtime:
+            run = await runtime.run(Agent("a", model=model), "Go.")
+            await asyncio.sleep(0)
+            gc.collect()
+            cases = [one.case_id for one in gc.get_objects() if type(one) is CaseState]
+    assert (run.output, run.case_id in cases) == ("Hi", False)
 
 
 async def test_runs_outside_a_block_do_not_read_their_case_again():

@@ -10,7 +10,7 @@ from msgspec import Struct
 K = TypeVar("K")
 
 
-class Tokens(Struct, frozen=True, omit_defaults=True):
+class Tokens(Struct, frozen=True, omit_defaults=True, gc=False):
     """The tokens of one model call, as its provider reported them."""
 
     input_tokens: int
@@ -37,7 +37,7 @@ class Tokens(Struct, frozen=True, omit_defaults=True):
 NO_TOKENS = Tokens(0, 0, 0)
 
 
-class LowerBound(Struct, frozen=True):
+class LowerBound(Struct, frozen=True, gc=False):
     """The known part of each total. The true figure is this or more."""
 
     input_tokens: int
@@ -46,7 +46,7 @@ class LowerBound(Struct, frozen=True):
     cost_micro_usd: int
 
 
-class Totals(Struct, frozen=True, kw_only=True):
+class Totals(Struct, frozen=True, kw_only=True, gc=False):
     """The tokens and cost of some model calls, added up.
 
     A total is `None` if any part of it is unknown. `at_least` then has the known part.

@@ -97,7 +97,7 @@ class Children:
 
     async def outwait(self, numbers: Collection[int] | None = None) -> None:
         """Wait for the children's tasks. Whatever stops a parent stops its children."""
-        if tasks := [task for _, task in self._launched(numbers)]:
+        if self._call.children and (tasks := [task for _, task in self._launched(numbers)]):
             ended = asyncio.gather(*tasks, return_exceptions=True)
             await outlast(ended, self._call.interrupts.stop)
 

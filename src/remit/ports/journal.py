@@ -31,7 +31,7 @@ class KeyTaken(RemitError):
     """
 
 
-class Change(Struct, frozen=True):
+class Change(Struct, frozen=True, gc=False):
     """One item of `Journal.changes`. It says that entries `first` to `last` were added to a
     case."""
 

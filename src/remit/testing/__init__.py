@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from remit.lazy import on_first_use
 from remit.testing.clock import FakeClock
 from remit.testing.scripted import ScriptedProvider, call, turn
 
@@ -11,17 +12,13 @@ if TYPE_CHECKING:
     from remit.testing.policy import policy_test
     from remit.testing.regression import RegressionReport, regression_test
 else:
-
-    def __getattr__(name):
-        """These need the whole runtime, so they load on first use."""
-        if name not in __all__:
-            raise AttributeError(f"module 'remit.testing' has no attribute {name!r}")
-        from remit.checking.tables import running
-        from remit.testing import crash, policy, regression
-
-        homes = (crash, policy, regression, running)
-        return next(vars(one)[name] for one in homes if name in vars(one))
-
+    _HOMES = {
+        "checking.tables.running": "CaseResult PolicyReport",
+        "testing.crash": "CrashFault CrashReport crash_test",
+        "testing.policy": "policy_test",
+        "testing.regression": "RegressionReport regression_test",
+    }
+    __getattr__ = on_first_use(__name__, _HOMES)
 
 __all__ = [
     "CaseResult",

@@ -61,7 +61,7 @@ class SpendQuery(Struct, frozen=True, kw_only=True):
     """Items that the `context` of a run's row must have."""
 
 
-class RunSummary(Struct, frozen=True, kw_only=True):
+class RunSummary(Struct, frozen=True, kw_only=True, gc=False):
     """One row in a list of runs. It shows the run as of its last start, resume or stop."""
 
     run_id: str

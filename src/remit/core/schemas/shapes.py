@@ -19,7 +19,6 @@ from remit.core.schemas.libraries import Adapted, Library, library_for, msgspec_
 from remit.core.schemas.outlines import outline_of
 from remit.core.schemas.showing import SCALARS, is_ordinary, shown
 from remit.core.schemas.strays import Ignored, stray_key
-from remit.core.schemas.unions import Unions, has_rivals
 
 REQUIRED: Any = object()
 _EMPTY = (list, dict, set, frozenset, tuple, str, int)
@@ -44,8 +43,11 @@ class Shape:
         self._checks_itself = library == "composed"
         self._has_fields, self._has_decimals = b'"properties"' in text, b'"decimal"' in text
         self._unions = None
-        if library == "pydantic" and self._has_fields and has_rivals(outline):
-            self._unions = Unions(outline, partial(Shape, where=where, library=library))
+        if library == "pydantic" and self._has_fields:
+            from remit.core.schemas.unions import Unions, has_rivals
+
+            if has_rivals(outline):
+                self._unions = Unions(outline, partial(Shape, where=where, library=library))
         if b'"uniqueItems"' in text:
             order_defaults(self.schema, self.schema.get("$defs", {}))
         self.ordinary = library == "msgspec" and is_ordinary(outline)

@@ -15,7 +15,7 @@ from remit.core.schemas.output import Output
 from remit.core.usage import Tokens
 from remit.engine.model.meter import Asking, Meter
 from remit.engine.model.outer import Outer, outer_runs
-from remit.engine.run.interrupts import Interrupts
+from remit.engine.run.interrupts import ENDED, Interrupted, Interrupts
 from remit.ports import Model, Provider, ProviderError, ToolSpec
 
 current_model: ContextVar["BoundModel"] = ContextVar("remit.current_model")
@@ -45,8 +45,18 @@ class BoundModel:
     def __init__(
         self, meter: Meter, step: int, interrupts: Interrupts, provider: Provider | None = None
     ) -> None:
-        self._meter, self._step, self._provider = meter, step, provider
-        self._interrupts = interrupts
+        self._open: Meter | None = meter
+        self._step, self._interrupts, self._provider = step, interrupts, provider
+
+    @property
+    def _meter(self) -> Meter:
+        if self._open is None:
+            raise Interrupted(ENDED)
+        return self._open
+
+    def let_go(self) -> None:
+        """Forget the run. A pooled connection keeps the context it was opened in, and so this."""
+        self._open = None
 
     async def ask(
         self,

@@ -28,7 +28,7 @@ from remit.ports.rates import rates_for
 _DATE = re.compile(r"[-@](\d{4}-\d{2}-\d{2}|\d{8}|\d{4})")
 
 
-class Reservation(Struct, frozen=True):
+class Reservation(Struct, frozen=True, gc=False):
     called: Called
     output_tokens: int | None
     limit: str = "output_tokens"
