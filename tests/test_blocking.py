@@ -1,10 +1,11 @@
+import asyncio
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from remit import Agent, BlockingRuntime, CancelToken, Runtime, UsageError
+from remit import Agent, BlockingRuntime, CancelToken, Runtime, UsageError, blocking
 from remit.events import RunFinished, TextDelta
 from tests.shop import Shop
 from tests.test_runtime import HELLO, python
@@ -88,6 +89,28 @@ CALLS = {
 def test_only_a_second_ctrl_c_cuts_off_an_async_write(how, interruptions, said, code):
     done = python(WRITE + CALLS[how], *interruptions)
     assert (done.stdout.split(), done.returncode) == (said, code)
+
+
+def test_a_signal_just_as_the_call_is_sent_cancels_it_and_waits_for_its_write(monkeypatch):
+    shop, events, writing = Shop(), [], threading.Event()
+
+    async def linger():
+        writing.set()
+        await asyncio.sleep(0.05)
+
+    def send_and_be_interrupted(thread, callback):
+        monkeypatch.undo()
+        thread._soon(callback)
+        writing.wait()
+        raise KeyboardInterrupt
+
+    shop.after_paying = linger
+    with BlockingRuntime() as runtime:
+        monkeypatch.setattr(blocking._LoopThread, "_soon", send_and_be_interrupted)
+        with pytest.raises(KeyboardInterrupt):
+            runtime.run(shop.free_agent(), "Go.", sink=events.append)
+        assert [one.status for one in events[-1].run.effects] == ["performed"]
+    assert shop.paid == [500]
 
 
 def test_a_wrong_argument_raises_and_the_runtime_goes_on():

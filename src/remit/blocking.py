@@ -183,16 +183,16 @@ class BlockingRuntime:
         self._check_process()
         if (thread := self._thread) is None:
             raise UsageError(_CLOSED)
-        ended, cancel = blocking_context().run(thread.submit, start)
+        ended, send = thread.prepare(start)
         interruption: BaseException | None = None
-        handled: BaseException | None = None
-        while not ended.done():
-            try:
-                if interruption is not handled:  # Inside the try, as a second signal may come now.
-                    assert interruption is not None
-                    token.interrupt(handled := interruption)
-                    cancel()
-                wait([ended], _BETWEEN_SIGNALS)
+        while True:
+            try:  # All of it is in here, since a signal can raise anywhere once the call has begun.
+                if interruption is not None:
+                    token.interrupt(interruption)
+                send(interruption is not None)
+                while not ended.done():
+                    wait([ended], _BETWEEN_SIGNALS)
+                break
             except BaseException as error:
                 if token.forced:
                     raise
@@ -218,10 +218,13 @@ class _LoopThread:
         self._thread.start()
         self._loop = ready.result()
 
-    def submit(
+    def prepare(
         self, start: Callable[[], Coroutine[Any, Any, T]]
-    ) -> tuple[Future[T], Callable[[], object]]:
-        """Start a call. Returns its result to come, and how to cancel it."""
+    ) -> tuple[Future[T], Callable[[bool], None]]:
+        """Return a call's result to come, and a function that starts it unless it has started.
+
+        That function also cancels the call, if it is given `True`.
+        """
         if threading.current_thread() is self._thread:
             raise UsageError(
                 "A sink or async tool cannot block on the runtime that is calling it. Make the "
@@ -229,6 +232,7 @@ class _LoopThread:
             )
         ended: Future[T] = Future()
         tasks: list[asyncio.Task[None]] = []
+        context = blocking_context()
 
         async def call() -> None:
             try:
@@ -236,15 +240,20 @@ class _LoopThread:
             except BaseException as error:  # Even `SystemExit`, which would end the loop.
                 ended.set_exception(error)
 
-        def begin() -> None:
-            tasks.append(self._loop.create_task(call()))
-            tasks[0].add_done_callback(lambda _: self._abandon(ended))
+        def begin(cancel: bool) -> None:
+            if not tasks:
+                tasks.append(self._loop.create_task(call(), context=context))
+                tasks[0].add_done_callback(lambda _: self._abandon(ended))
+            if cancel:
+                tasks[0].cancel()
+
+        def send(cancel: bool) -> None:
+            self._soon(lambda: begin(cancel))
+            if self._ended:
+                self._abandon(ended)
 
         self._calls.add(ended)
-        self._soon(begin)
-        if self._ended:
-            self._abandon(ended)
-        return ended, lambda: self._soon(lambda: tasks[0].cancel())
+        return ended, send
 
     def close(self) -> None:
         self._soon(self._done.set)
