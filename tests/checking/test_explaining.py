@@ -1,13 +1,16 @@
+import asyncio
 from datetime import timedelta
 
 import pytest
+from msgspec.structs import replace
 
 from remit import Rule, Rulebook, Runtime, UsageError, audit
 from remit.checking import explain
 from remit.rules import Kind, all_of, arg, claim, found, fresh, performed
-from remit.testing import call
+from remit.testing import FakeClock, call
+from tests.desk import refunds
 from tests.rulebooks import Stage
-from tests.shop import REFUND, Shop, answers
+from tests.shop import REFUND, Gate, Shop, answers
 
 WITHIN = arg("cents").le(found("eligible", "cents"))
 
@@ -78,3 +81,41 @@ async def test_what_cannot_be_explained_is_refused():
     await audit.forget(runtime.journal, "order-17", by="privacy")
     with pytest.raises(UsageError, match="was forgotten"):
         await explain(runtime.journal, "order-17")
+
+
+async def test_a_write_that_is_being_performed_is_not_in_doubt():
+    shop, runtime = Shop(), Runtime("memory:")
+    shop.after_paying = gate = Gate()
+    running = asyncio.create_task(runtime.run(shop.free_agent(), "Pay.", case="c"))
+    await gate.reached.wait()
+    seen = await explain(runtime.journal, "c")
+    gate.opened.set()
+    await running
+    assert (seen.in_doubt, seen.held_up) == (None, {})
+
+
+async def test_a_waiting_request_is_blocked_by_evidence_that_a_write_voids_and_not_by_its_age():
+    shop, runtime = Shop(), Runtime("memory:", clock=(clock := FakeClock()))
+    book = replace(
+        shop.agent().definition.rulebook, evidence={"eligible": Kind(max_age=timedelta(hours=1))}
+    )
+    agent = shop.free_agent(REFUND, rules=book)
+    run = await runtime.run(agent, "It broke.", case="c")
+    [approval] = run.pending
+    clock.advance(hours=2)
+    seen = await explain(runtime.journal, run.run_id, clock=clock)
+    assert seen.waiting[approval.id].status == "needs_approval"
+
+    await runtime.propose(agent, "note", {}, case="c", key="1")
+    await runtime.approve(approval.id, by="finance")
+    seen = await explain(runtime.journal, run.run_id, clock=clock)
+    told = (await runtime.resume(agent, run.run_id)).requests[1].reason
+    assert told == f"refund is blocked: {' '.join(seen.waiting[approval.id].reasons)}"
+
+
+async def test_a_waiting_request_is_judged_on_its_own_lookups():
+    async with Runtime("memory:") as runtime:
+        run = await refunds(runtime, "order-1", 5500)
+        await refunds(runtime, "order-2", 1000)
+        [now] = (await explain(runtime.journal, run.run_id)).waiting.values()
+    assert (now.status, "5000 is left" in now.reasons[-1]) == ("needs_approval", True)

@@ -1,6 +1,6 @@
 """Where a recorded case stands now. It is for an operator, so it shows looked-up values."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -11,15 +11,18 @@ from remit.audit.cases import unblocking
 from remit.core import values
 from remit.core.actions import Action
 from remit.core.admission.earlier import arguments_of
-from remit.core.admission.elsewhere import look_elsewhere
+from remit.core.admission.elsewhere import live_owners, look_elsewhere
+from remit.core.admission.grounds import aged
+from remit.core.admission.halts import halt_on
 from remit.core.admission.requests import lookups_in, shares_in
 from remit.core.admission.scenes import scene_of
+from remit.core.admission.states import approval_stage, write_in_doubt
 from remit.core.errors import UsageError, describe, suggest
 from remit.core.journal.fold import fold
 from remit.core.journal.index import key
-from remit.core.journal.state import CaseState, RunState
-from remit.core.reports import draws_of, lookups_of
-from remit.core.results import Drawing, Lookup
+from remit.core.journal.state import ApprovalState, CaseState, RequestState, RunState
+from remit.core.reports import draws_of, effect_of, lookups_of
+from remit.core.results import Drawing, Effect, Halt, Lookup
 from remit.core.rules import explanation, frontier
 from remit.core.rules.evaluation import Scene, evaluate
 from remit.core.rules.frontier import ADMISSIBLE, Frontier, Standing
@@ -27,6 +30,7 @@ from remit.core.rules.lookups import Looked, Lookups, Wanted
 from remit.core.rules.operations import Truth
 from remit.core.rules.predicates import Predicate
 from remit.core.rules.writing import text_of
+from remit.engine.halts import Halts
 from remit.ports import Clock, Journal
 from remit.ports.clock import SystemClock
 
@@ -42,7 +46,8 @@ class Explanation(Struct, frozen=True, kw_only=True):
     revisions: Mapping[str, str]
     """The host's revisions as they were last recorded."""
     frontier: Frontier
-    """For each action, whether it is allowed, needs approval or is blocked, and why."""
+    """For each action, whether its rules allow it, ask for approval or block it, and why. One that
+    they do not block may still be in `held_up`."""
     claims: Mapping[str, Truth]
     """Whether each of the rulebook's claims is true, false or unknown."""
     obligations: Mapping[str, tuple[str, ...]]
@@ -56,6 +61,14 @@ class Explanation(Struct, frozen=True, kw_only=True):
     unrecorded: tuple[str, ...] = ()
     """The lookups that the request needs and the case has not recorded. If there are any, the
     action cannot be judged."""
+    waiting: Mapping[str, Standing] = {}
+    """If you gave no arguments, how the rules now judge each request of the run, or of its
+    children, whose approval is undecided or unused. The key is the approval's id."""
+    held_up: Mapping[str, tuple[str, ...]] = {}
+    """The writes in `frontier` and `waiting` that the rules do not block, and that cannot start
+    because of a write in doubt or a halt. Each has its reasons, under the same key."""
+    in_doubt: Effect | None = None
+    """The case's write that may or may not have happened."""
 
 
 async def explain(
@@ -93,6 +106,11 @@ async def explain(
             f'This journal has no run or case "{run_or_case}". Check the id and the journal.'
         )
     case = await unblocking(fold, entries)
+    live = await live_owners(journal, case)
+    # A sender that is gone may have ended its write since the case was read.
+    if write_in_doubt(case, live) and (later := await journal.read(case_id, len(entries))):
+        case = await unblocking(fold, [*entries, *later])
+        live = await live_owners(journal, case)
     if case.halt:
         raise UsageError(
             f'"{case_id}" records a halt, and has no actions. See `remit halts --all`.'
@@ -100,18 +118,19 @@ async def explain(
     if (run := case.runs.get(run_or_case, case.latest)) is None:
         raise UsageError(f'The case "{case_id}" was forgotten, so there is nothing to explain.')
     now = (clock or SystemClock()).now()
-    return await explain_folded(journal, case, run, now, action, arguments)
+    return await explain_folded(journal, case, live, run, now, action, arguments)
 
 
 async def explain_folded(
     journal: Journal,
     case: CaseState,
+    live: Collection[str],
     run: RunState,
     now: datetime,
     action: str | None = None,
     arguments: Mapping[str, Any] | None = None,
 ) -> Explanation:
-    """Explain a case that has been read. The journal is asked only about keys and draws."""
+    """Explain a case that has been read. `live` has those of its owners that are live."""
     rulebook = case.rulebook_of(run)
     names = run.action_names
     if action is not None and action not in names and not rulebook.rule(action).lookup_only:
@@ -119,6 +138,7 @@ async def explain_folded(
 
     scene = scene_of(case, run, rulebook, case.revisions, now, arguments=arguments)
     scene.candid, standings, unrecorded = True, {}, dict[str, None]()
+    doubt, halts, held_up = write_in_doubt(case, live), await Halts(journal).read(), {}
     for name in names if action is None else [action]:
         reads = _is_read(name, case) or rulebook.rule(name).effect == "read"
         known = Action.of(name, "", effect="read" if reads else "write")
@@ -133,6 +153,15 @@ async def explain_folded(
             standings[name] = Standing("blocked", tuple(map(_unrecorded, lacking)))
         elif standings[name].status == "needs_approval" and not standings[name].reasons:
             standings[name] = replace(standings[name], reasons=_waiver(rulebook.unless(name)))
+        if not reads and standings[name].worth_proposing:
+            held_up[name] = tuple(_holds(doubt, halts, run, name))
+    waiting = {}
+    for approval in _unused(case, run, now) if arguments is None else ():
+        asked, name = approval.asked, case.request_of(approval).proposal.action
+        if action in (None, name) and (one := await _standing_of(journal, case, approval, now)):
+            waiting[asked.id] = one
+            if asked.effect == "write" and one.worth_proposing:
+                held_up[asked.id] = tuple(_holds(doubt, halts, case.runs[approval.run_id], name))
     lookups = lookups_of(lookups_in(scene))
     scene = scene.apart()
     draws = draws_of(shares_in(action, scene)) if action and arguments is not None else ()
@@ -154,7 +183,60 @@ async def explain_folded(
         lookups=lookups,
         draws=draws,
         unrecorded=tuple(unrecorded),
+        waiting=waiting,
+        held_up={name: reasons for name, reasons in held_up.items() if reasons},
+        in_doubt=effect_of(doubt) if doubt else None,
     )
+
+
+async def refusals(
+    journal: Journal, case: CaseState, run: RunState, now: datetime
+) -> dict[str, tuple[str, ...]]:
+    """Say, by approval, why requests of a run or its children would be refused though approved."""
+    found = {}
+    for approval in _unused(case, run, now):
+        if (one := await _standing_of(journal, case, approval, now)) and not one.worth_proposing:
+            found[approval.asked.id] = one.reasons
+    return found
+
+
+def _unused(case: CaseState, run: RunState, now: datetime) -> list[ApprovalState]:
+    """Return the approvals whose requests a resume would judge as they were asked."""
+    asked = (one.approval for member in run.tree() for one in member.open if one.approval)
+    return [one for one in asked if approval_stage(case, one, now) in ("waiting", "approved")]
+
+
+async def _standing_of(
+    journal: Journal, case: CaseState, approval: ApprovalState, now: datetime
+) -> Standing | None:
+    """Judge an approval's request again, unless that takes a lookup which was not recorded."""
+    run, request, asked = case.runs[approval.run_id], case.request_of(approval), approval.asked
+    name, rulebook, arguments = (
+        request.proposal.action,
+        case.rulebook_of(run),
+        arguments_of(request),
+    )
+    revisions = {**asked.revisions, **case.revisions}
+    scene = scene_of(case, run, rulebook, revisions, now, arguments, request=request)
+    scene.candid, scene.lookups = True, Lookups(asked.lookups)
+    scene.elsewhere, _ = await look_elsewhere(journal, case, run, name, scene)
+    if aged(approval, scene):  # A resume would read that again.
+        scene = replace(scene, now=approval.at, clock=now)
+    known = Action.of(name, "", effect=asked.effect)
+    frontier.standing(known, scene, reasons=False)
+    lacking = scene.lookups is not None and scene.lookups.lacking
+    return None if lacking else frontier.standing(known, scene)
+
+
+def _holds(
+    doubt: RequestState | None, halts: Sequence[Halt], run: RunState, action: str
+) -> Iterator[str]:
+    """Say what keeps a write from starting, whatever its rules say."""
+    if doubt:
+        yield f"No write can start until {doubt.proposal.action}, which is in doubt, is settled."
+    for halt in halts:
+        if halt_on([halt], run, action):
+            yield f"It cannot start until {halt.id} is lifted."
 
 
 def _recorded(case: CaseState, action: str, scene: Scene) -> tuple[Looked, ...]:

@@ -6,7 +6,7 @@ from decimal import Decimal
 from math import ceil
 from typing import Any, assert_never
 
-from remit import Approval, Limits, Report, Runtime, Status, UsageError
+from remit import Approval, Effect, Limits, Report, Runtime, Status, UsageError
 from remit.core.admission.states import Activity
 from remit.core.limits import LimitReached
 from remit.core.rules.facts import same_person
@@ -97,12 +97,7 @@ def steps(cli: Invocation, run: Report, activity: Activity = "ended") -> list[St
             about = f"See what needs {' and '.join(run.awaits)} evidence, and how to give it"
             return [cli.step(about, "review", run.run_id), *then]
         case Status.IN_DOUBT if run.in_doubt:
-            effect = run.in_doubt.id
-            return [
-                cli.step("If it happened", "resolve", effect, "--performed"),
-                cli.step("If it did not", "resolve", effect, "--not-performed"),
-                *then,
-            ]
+            return [*settle(cli, run.in_doubt), *then]
         case Status.LIMIT_REACHED if name := spent_allowance(run):
             look = cli.step("See what is left", "allowances", f"--name={name}")
             return [look, *resume(cli, run, "Go on once there is room")]
@@ -119,6 +114,14 @@ def steps(cli: Invocation, run: Report, activity: Activity = "ended") -> list[St
             return resume(cli, run, "Go on")
         case _:
             assert_never(run.status)
+
+
+def settle(cli: Invocation, effect: Effect) -> list[Step]:
+    """Return the commands that say how a write in doubt ended."""
+    return [
+        cli.step("If it happened", "resolve", effect.id, "--performed"),
+        cli.step("If it did not", "resolve", effect.id, "--not-performed"),
+    ]
 
 
 def spent_allowance(run: Report) -> str | None:

@@ -186,7 +186,7 @@ class Pages:
             raise web.HTTPSeeOther(self._link("halt", id=state.halt.id))
         if (run := state.runs.get(request.query.get("run", ""), state.latest)) is None:
             return await self._unreadable(request, case)
-        seen = await explain_folded(self._journal, state, run, now)
+        seen = await explain_folded(self._journal, state, case.live, run, now)
         every = (
             one for about, each in state.facts.evidence.items() if about[2] is None for one in each
         )

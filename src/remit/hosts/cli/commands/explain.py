@@ -1,14 +1,15 @@
 """`remit explain`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import click
 
-from remit import UsageError, audit, checking
+from remit import Approval, UsageError, audit, checking
 from remit.core.admission.halts import halt_on
+from remit.core.reports import approval_of
 from remit.core.rules.frontier import Standing
 from remit.core.schemas.shapes import parse_object
-from remit.hosts.cli import views
+from remit.hosts.cli import stops, views
 from remit.hosts.cli.channel import Line
 from remit.hosts.cli.invocation import Invocation, subcommand
 from remit.hosts.cli.reply import Reply
@@ -29,6 +30,10 @@ async def command(cli: Invocation, name: str, action: str | None, arguments: str
     arguments. With them, the command uses the lookups that the journal has recorded, and makes no
     new ones. It shows values that the model is not told.
 
+    Without JSON_ARGUMENTS, it also judges the run's own requests that wait for approval. A write
+    that the rules do not block is shown as held up while a halt stops it, or while a write on the
+    case is in doubt.
+
     \b
       remit explain order-17 refund '{"cents": 500}'
     """
@@ -38,17 +43,32 @@ async def command(cli: Invocation, name: str, action: str | None, arguments: str
         raise UsageError(f"The arguments cannot be read: {error}.") from None
     async with cli.runtime() as runtime:
         found = await checking.explain(runtime.journal, name, action, given)
-        if halts := await runtime.halts():
-            run = (await audit.load_case(runtime.journal, found.case_id)).runs[found.run_id]
+        halts, waiting = await runtime.halts(), []
+        if halts or found.waiting:
+            case = await audit.load_case(runtime.journal, found.case_id)
+            run, waiting = case.runs[found.run_id], [approval_of(case, a) for a in found.waiting]
             halts = [one for one in halts if any(halt_on([one], run, a) for a in found.frontier)]
-    judged = not found.unrecorded
-    lines = [line for one in found.frontier.items() for line in _action(*one, judged=judged)]
-    lines += _grounds(found)
+    lines = [*_actions(found, waiting), *_grounds(found)]
+    lines += views.doubt(found.in_doubt) if found.in_doubt else ()
     lines += views.halts(halts)
     seen = ", ".join(f"{subject} {at[:12]}" for subject, at in found.revisions.items())
     remarks: list[Line] = [[(f"At the revisions last recorded: {seen}.", "dim")]] if seen else []
     data = {"explanation": found, "halts": halts}
-    return Reply(data, lines if action else [*_case(found, lines)], remarks)
+    steps = stops.settle(cli, found.in_doubt) if found.in_doubt else []
+    return Reply(data, lines if action else [*_case(found, lines)], remarks, steps)
+
+
+def _actions(found: checking.Explanation, waiting: Sequence[Approval]) -> Iterator[Line]:
+    for one in waiting:
+        subject = f"The request for {one.action} {views.exact(one.arguments)} ({one.id})"
+        now = found.waiting[one.id]
+        yield from _action(subject, now, found.held_up.get(one.id, ()))
+        yield from views.decisions(one)
+    for name, now in found.frontier.items():
+        subject = (
+            f"A new request for {name}" if any(one.action == name for one in waiting) else name
+        )
+        yield from _action(subject, now, found.held_up.get(name, ()), judged=not found.unrecorded)
 
 
 def _grounds(found: checking.Explanation) -> Iterator[Line]:
@@ -60,9 +80,16 @@ def _grounds(found: checking.Explanation) -> Iterator[Line]:
         yield [(f"It draws {draw.amount} on {pool}, which has {draw.left} left.", "dim")]
 
 
-def _action(name: str, one: Standing, *, judged: bool) -> Iterator[Line]:
+def _action(
+    name: str, one: Standing, holds: Sequence[str], *, judged: bool = True
+) -> Iterator[Line]:
     if not judged:
         yield [(name, "bold"), " ", ("cannot be judged", "yellow"), ":"]
+    elif holds:
+        yield [(name, "bold"), " is ", ("held up", "yellow"), ":"]
+        yield from (["  ", reason] for reason in holds)
+        if one.status == "needs_approval":
+            yield [f"  It needs the capability {one.capability}."]
     elif one.status == "admissible":
         yield [(name, "bold"), " is ", ("admissible", "green"), "."]
     elif one.status == "needs_approval":

@@ -1,0 +1,117 @@
+"""What the commands say of a run is what a resume would find."""
+
+import subprocess
+import sys
+from datetime import timedelta
+
+import pytest
+
+from remit import Agent, Rule, Rulebook, tool
+from remit.rules import Allowance
+from remit.testing import ScriptedProvider, call
+from tests.hosts.cli.terminal import paste, remit
+from tests.hosts.cli.test_allowances import fill, words
+
+SMALL = '{"order_id": "Z", "cents": 1}'
+DOUBT = "No write can start until refund, which is in doubt, is settled."
+KILLED = """
+import asyncio, os, sys
+from remit import Agent, Runtime, tool
+from remit.testing import ScriptedProvider, call
+
+@tool
+def refund() -> str:
+    os._exit(9)
+
+agent = Agent("desk", model=ScriptedProvider([call("refund")]), tools=[refund])
+asyncio.run(Runtime(sys.argv[1]).run(agent, "Go.", run_id="killed", case="c"))
+"""
+RULES = Rulebook(
+    {
+        "get_order": Rule(effect="read"),
+        "refund": Rule(
+            needs="pay",
+            unless="arg(cents) <= 250",
+            once="refund:{order_id}",
+            draws={"daily": "arg(cents)"},
+        ),
+    },
+    allowances={"daily": Allowance(limit=500, within=timedelta(days=1))},
+)
+RIVALS = [
+    (("A", 10), "It may happen only once for refund:A"),
+    (("B", 250), "It draws 300, and 250 is left."),
+]
+"""Refunds that leave no way for one of 300 on order A, and why."""
+
+
+@tool(effect="read")
+def get_order() -> str:
+    """Fetch the order."""
+    return "delivered"
+
+
+@tool
+def refund(order_id: str, cents: int) -> str:
+    """Refund an order."""
+    if order_id == "dropped":
+        raise ConnectionError("The line dropped.")
+    return "paid"
+
+
+def desk(order_id="A", cents=300):
+    model = ScriptedProvider([call("refund", order_id=order_id, cents=cents), "Done."])
+    return Agent("desk", model=model, tools=[get_order, refund], rules=RULES)
+
+
+def ask(journal, *request, **options):
+    return fill(journal, lambda runtime: runtime.run(desk(*request), "Go.", **options))
+
+
+@pytest.fixture
+def killed(journal):
+    """The id of a write whose process died in the middle of it."""
+    assert subprocess.run([sys.executable, "-c", KILLED, journal]).returncode == 9
+    return fill(journal, lambda runtime: runtime.show("killed")).effects[0].id
+
+
+def test_explain_says_that_a_write_in_doubt_holds_up_writes_until_it_is_settled(journal):
+    waiting, effect = ask(journal, case="c"), ask(journal, "dropped", 10, case="c").in_doubt
+    for asked in (["c"], ["c", "refund"], ["c", "refund", SMALL]):
+        ran = remit("explain", *asked)
+        assert f"refund is held up:\n  {DOUBT}" in ran.out
+        found = remit("explain", *asked, "--json").json["explanation"]
+        assert (found["held_up"], found["in_doubt"]["id"]) == ({"refund": [DOUBT]}, effect.id)
+    assert "get_order is admissible." in remit("explain", "c").out
+    assert f"({waiting.pending[0].id}) is held up:" in remit("explain", waiting.run_id).out
+    paste(ran.printed("--not-performed"))
+    assert remit("explain", "c", "refund", SMALL).out.startswith("refund is admissible.")
+
+
+def test_explain_knows_of_a_write_whose_process_was_killed(killed):
+    out = remit("explain", "c").out
+    assert (DOUBT in out, f"refund is in doubt ({killed})" in out) == (True, True)
+
+
+def test_explain_says_that_a_halt_holds_up_the_writes_that_it_covers(journal):
+    ask(journal, "A", 10, case="c")
+    remit("halt", "--agent=another")
+    assert "held up" not in remit("explain", "c").out
+    halt = remit("halt", "--json").json["halt"]["id"]
+    out = remit("explain", "c", "refund", SMALL).out
+    assert out.startswith(f"refund is held up:\n  It cannot start until {halt} is lifted.")
+    assert "get_order is admissible." in remit("explain", "c").out
+
+
+@pytest.mark.parametrize(("rival", "why"), RIVALS)
+def test_explain_judges_the_request_that_a_run_waits_with(journal, rival, why):
+    run = ask(journal)
+    subject = f'refund {{"cents": 300, "order_id": "A"}} ({run.pending[0].id})'
+    assert f"{subject} needs the capability pay." in remit("explain", run.run_id).out
+    ask(journal, *rival)
+    for asked in ([], ["refund"]):
+        out = remit("explain", run.run_id, *asked).out
+        assert (f"{subject} is blocked:" in out, why in out) == (True, True)
+        assert "A new request for refund needs the capability pay." in out
+    for asked in (["get_order"], ["refund", SMALL]):
+        assert subject not in remit("explain", run.run_id, *asked).out
