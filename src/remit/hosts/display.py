@@ -35,8 +35,8 @@ def amount(value: Decimal, of: str | None = None) -> str:
 
 def draw(one: Drawing) -> str:
     """Say what a request takes from an allowance, and what was left when it was judged."""
-    left = f"{amount(one.left)} left of {amount(one.limit)} within {spelt(one.within)}"
-    return f"{amount(one.amount)}, with {left}"
+    left = f"{amount(one.left)} was left of {amount(one.limit)} within {spelt(one.within)}"
+    return f"{amount(one.amount)}; at the time, {left}"
 
 
 def drew(request: Request) -> bool:

@@ -292,7 +292,7 @@ async def test_an_approver_is_told_that_a_request_goes_over_and_no_looked_up_val
     [(question, _)] = editor.asked
     assert question.title == 'fs.write, going over the allowance "notes"'
     assert "Approving this lets it go over" in question.content[0].content.text
-    assert "Draws on notes: 1, with 0 left of 1 within 1h" in repr(question)
+    assert "Draws on notes: 1; at the time, 0 was left of 1 within 1h" in repr(question)
     assert "left of" not in repr(editor.updates)
     assert "pr1vate" not in repr([question, editor.updates, editor.model.requests])
     assert Path("second").exists()

@@ -73,7 +73,7 @@ def test_every_way_to_approve_says_that_it_goes_over(place):
     for command in ("pending", "review", "show"):
         out = remit(command, run.run_id, *at).out
         assert 'Approving this lets it go over the allowance "daily".' in out
-        assert f'"{ADA}": 3,000, with 2,000 left of 6,000 within 1d (over the limit)' in out
+        assert f'"{ADA}": 3,000; at the time, 2,000 was left of 6,000 within 1d (over the' in out
         assert 'order: get_order {"order_id": "long"} gave {' in out
         assert 'Approve refund, going over the allowance "daily":' in out
         assert ("\\u202e" in out, "long end" in out, "--full" in out) == (True, False, True)
@@ -86,7 +86,7 @@ def test_every_way_to_approve_says_that_it_goes_over(place):
 def test_a_request_that_fits_has_no_warning_and_a_failed_lookup_has_its_error(journal):
     fits = fill(journal, lambda runtime: refunds(runtime, "order-1", 5500))
     out = remit("show", fits.run_id).out
-    assert ("5,500, with 6,000 left of 6,000" in out, " over " in out) == (True, False)
+    assert ("5,500; at the time, 6,000 was left of 6,000" in out, " over " in out) == (True, False)
     lost = fill(journal, lambda runtime: refunds(runtime, "order-2", 1, "lost"))
     assert "failed: " in (out := remit("show", lost.run_id).out)
     assert "is <b>down</b>" in out

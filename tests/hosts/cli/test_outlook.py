@@ -115,3 +115,19 @@ def test_explain_judges_the_request_that_a_run_waits_with(journal, rival, why):
         assert "A new request for refund needs the capability pay." in out
     for asked in (["get_order"], ["refund", SMALL]):
         assert subject not in remit("explain", run.run_id, *asked).out
+
+
+@pytest.mark.parametrize(("rival", "why"), RIVALS)
+def test_an_approver_is_warned_of_a_request_that_would_now_be_refused(journal, rival, why):
+    run = ask(journal)
+    name, commands = run.pending[0].id, [[one, run.run_id] for one in ("pending", "review", "show")]
+    assert not any("Warning" in remit(*one).out for one in commands)
+    ask(journal, *rival)
+    assert "300; at the time, 500 was left of 500" in remit("pending").out
+    for one in [*commands, ["approve", name], *commands]:
+        out = remit(*one).out
+        assert (f"{name} would be refused, even if approved" in out, why in out) == (True, True)
+        assert why in " ".join(remit(*one, "--json").json["refusals"][name])
+    resumed = fill(journal, lambda runtime: runtime.resume(desk(), run.run_id))
+    assert resumed.requests[0].reason.startswith("refund is blocked: ")
+    assert "Warning" not in remit("show", run.run_id).out

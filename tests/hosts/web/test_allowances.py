@@ -5,8 +5,11 @@ import json
 import subprocess
 import sys
 
+import pytest
+
 from remit import Runtime, audit
 from tests.desk import ADA, BEN, refunds, spender
+from tests.hosts.cli.test_outlook import RIVALS, desk
 from tests.hosts.web.site import opened, words
 from tests.journals.places import place  # noqa: F401
 from tests.postgres import postgres_url  # noqa: F401
@@ -51,7 +54,7 @@ async def test_a_card_and_a_timeline_show_draws_and_lookups(site):
     assert OVER not in site.text("approval", id=fits.pending[0].id)
     card = site.get("approval", id=over.pending[0].id)
     assert OVER in words(card)
-    assert "3,000, with 2,000 left of 6,000 within 1d over" in words(card)
+    assert "3,000; at the time, 2,000 was left of 6,000 within 1d over" in words(card)
     assert "<li><details>" in card.text
     assert ("<script>alert" in card.text, "\u202e" in card.text) == (False, False)
     assert "<script>alert(1)</script>\\u202e" in words(card)
@@ -59,6 +62,20 @@ async def test_a_card_and_a_timeline_show_draws_and_lookups(site):
     assert "Drew daily" in site.text("run", id=first.run_id)
     assert "Would draw daily" in site.text("run", id=over.run_id)
     assert "is <b>down</b>" in site.text("run", id=lost.run_id)
+
+
+@pytest.mark.parametrize(("rival", "why"), RIVALS)
+async def test_an_approvals_page_says_that_its_request_would_now_be_refused(site, rival, why):
+    async with site.runtime as runtime:
+        [approval] = (await runtime.run(desk(), "Go.")).pending
+        assert "would be refused" not in site.text("approval", id=approval.id)
+        await runtime.run(desk(*rival), "Go.")
+        text = site.text("approval", id=approval.id)
+        assert ("would be refused, even if approved" in text, why in text) == (True, True)
+        await runtime.approve(approval.id, by="finance")
+        assert why in site.text("approval", id=approval.id)
+        await runtime.resume(desk(), approval.run_id)
+    assert "would be refused" not in site.text("approval", id=approval.id)
 
 
 async def test_a_run_that_an_allowance_stopped_leads_to_its_balance(site):

@@ -16,8 +16,14 @@ async def reply(cli: Invocation, runtime: Runtime, approval: Approval, by: str) 
     """Say what the decision of `by` has come to, and what is left to do."""
     now = await outlook_of(runtime, await runtime.show(approval.run_id))
     asked = next(one for one in now.asked if one.approval.id == approval.id)
-    lines = [*_verdict(asked, by), *views.halts(now.halts), *stops.elsewhere(now.run)]
-    data = {"approval": asked.approval, "stage": asked.stage, "halts": now.halts}
+    lines = [*_verdict(asked, by), *views.refusals(now.refusals), *views.halts(now.halts)]
+    lines += stops.elsewhere(now.run)
+    data = {
+        "approval": asked.approval,
+        "stage": asked.stage,
+        "halts": now.halts,
+        "refusals": now.refusals,
+    }
     return Reply(data, lines, (), stops.steps(cli, now.run, now.activity))
 
 

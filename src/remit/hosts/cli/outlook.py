@@ -1,12 +1,13 @@
-"""What a report leaves out: whether its run is live, what halts it, and its earlier approvals."""
+"""What a report leaves out: whether its run is live, what is in its way, and its approvals."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
 from msgspec.structs import asdict
 
 from remit import Approval, Halt, Report, Runtime
+from remit.checking.explaining import refusals
 from remit.core.admission.halts import halt_on
 from remit.core.admission.states import Activity, ApprovalStage, activity_of, approval_stage
 from remit.core.journal.state import CaseState, RunState
@@ -30,12 +31,19 @@ class Outlook(NamedTuple):
     """Those in force that bind anything that it, or a child, may still do."""
     asked: Sequence[Asked]
     """Every approval of the run and its children, oldest first."""
+    refusals: Mapping[str, Sequence[str]]
+    """By approval, why a request that waits would now be refused even if it is approved."""
 
     @property
     def members(self) -> dict[str, object]:
         """What it adds to a JSON reply."""
         approvals = [asdict(one.approval) | {"stage": one.stage} for one in self.asked]
-        return {"activity": self.activity, "halts": self.halts, "approvals": approvals}
+        return {
+            "activity": self.activity,
+            "halts": self.halts,
+            "approvals": approvals,
+            "refusals": self.refusals,
+        }
 
 
 async def outlook_of(runtime: Runtime, run: Report) -> Outlook:
@@ -47,7 +55,11 @@ async def outlook_of(runtime: Runtime, run: Report) -> Outlook:
     activity = activity_of(case, state, now, live, in_force)
     binding = [] if activity == "ended" else binding_on(halts, state)
     return Outlook(
-        report_of(case, state, now, in_force), activity, binding, [*_asked(case, state, now)]
+        report_of(case, state, now, in_force),
+        activity,
+        binding,
+        [*_asked(case, state, now)],
+        await refusals(runtime.journal, case, state, now),
     )
 
 

@@ -198,6 +198,16 @@ def approval(one: Approval) -> Iterator[Line]:
         yield from quoted(one.preview, diff=True)
 
 
+def refusals(each: Mapping[str, Sequence[str]]) -> Iterator[Line]:
+    """Warn of the requests that approving cannot get through."""
+    for approval_id, reasons in each.items():
+        warning = (
+            f"As things stand, the request of {approval_id} would be refused, even if approved:"
+        )
+        yield [("Warning: ", "red"), warning]
+        yield from (line for reason in reasons for line in quoted(reason))
+
+
 def damage(cases: Mapping[str, str]) -> list[Line]:
     return [[("Warning: ", "red"), problem] for problem in cases.values()]
 

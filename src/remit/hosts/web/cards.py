@@ -6,8 +6,10 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from remit import Approval, Effect, Evidence, Report, Status, UsageError
+from remit.checking.explaining import refusals
 from remit.core.admission.earlier import arguments_of
 from remit.core.admission.evidence import Awaited, Currency, awaited_by, currency_of
 from remit.core.admission.signing import record_of
@@ -21,6 +23,7 @@ from remit.hosts.web import waits
 from remit.hosts.web.access import Person
 from remit.hosts.web.cases import Case
 from remit.hosts.web.waits import Wait
+from remit.ports import Journal
 
 
 class Card(Struct, frozen=True, kw_only=True):
@@ -39,6 +42,8 @@ class Card(Struct, frozen=True, kw_only=True):
     currencies: Sequence[Currency] = ()
     """For each of `evidence`, until a write has rested on it."""
     approval: Approval | None = None
+    refusal: Sequence[str] | None = None
+    """Why its request would now be refused even if it is approved. The inbox does not ask."""
     effect: Effect | None = None
     awaited: Sequence[Awaited] = ()
     given: Sequence[Evidence] = ()
@@ -82,6 +87,14 @@ def card_of(case: Case, kind: str, name: str, now: datetime) -> Card:
     raise UsageError(f'The case "{case.id}" was forgotten.')
 
 
+async def judged(journal: Journal, card: Card, now: datetime) -> Card:
+    """Return a card with what the rules now hold against its approval's request."""
+    if card.approval is None or card.run is None:
+        return card
+    found = await refusals(journal, card.case.state, card.run, now)
+    return replace(card, refusal=found.get(card.approval.id))
+
+
 def approval_word(case: Case, name: str, now: datetime) -> str:
     """Say how an approval stands. One that was used is called by what came of its request."""
     approval = case.state.approvals[name]
@@ -97,7 +110,7 @@ def approval_word(case: Case, name: str, now: datetime) -> str:
 def _of_approval(case: Case, name: str, now: datetime) -> Card:
     approval, held = case.approvals[name], case.state.approvals[name]
     run, request = case.state.runs[held.run_id], case.state.request_of(held)
-    judged = () if held.used else approval.evidence
+    unused = () if held.used else approval.evidence
     # Evidence that had aged was made again, so this is what the write rested on.
     evidence = request.intent.evidence if held.used and request.intent else approval.evidence
     return Card(
@@ -112,7 +125,7 @@ def _of_approval(case: Case, name: str, now: datetime) -> Card:
         preview=approval.preview,
         lookups=approval.lookups,
         evidence=evidence,
-        currencies=[currency_of(case.state, one, now, run) for one in judged],
+        currencies=[currency_of(case.state, one, now, run) for one in unused],
         approval=approval,
     )
 

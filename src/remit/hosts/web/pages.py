@@ -17,7 +17,7 @@ from remit.core.admission.evidence import currency_of
 from remit.hosts.cli.invocation import Invocation
 from remit.hosts.web import attachments, charts, deciding, forms, rendering
 from remit.hosts.web.access import Access
-from remit.hosts.web.cards import Card, card_of
+from remit.hosts.web.cards import Card, card_of, judged
 from remit.hosts.web.cases import Case, Cases
 from remit.hosts.web.deciding import VERDICTS
 from remit.hosts.web.forms import MAX_REASON_CHARS
@@ -109,7 +109,8 @@ class Pages:
             case = await self._cases.load(name)
         else:
             case = await self._cases.holding("run" if kind == "evidence" else kind, name)
-        return card_of(case, kind, name, self._now())
+        now = self._now()
+        return await judged(self._journal, card_of(case, kind, name, now), now)
 
     async def _decide(self, request: web.Request) -> web.Response:
         kind, form = request.match_info["kind"], await forms.read(request)

@@ -42,6 +42,9 @@ async def command(
     """Each request is shown with its exact arguments, who has signed, its evidence and its whole
     preview, such as a diff. With RUN, only that run's requests are shown. Below the requests are
     the latest unfinished runs that are not waiting for approval.
+
+    What was left of an allowance is given as it was at the time of asking. Only with RUN are the
+    requests judged again, with a warning for any that would now be refused even if approved.
     """
     for name in by:
         if name != "principal" and not (name.startswith(CONTEXT) and name != CONTEXT):
@@ -66,14 +69,17 @@ async def command(
             waiting = (row for row in rest if row.status is Status.NEEDS_APPROVAL)
             damaged = await damage.among(runtime.journal, waiting)
             others = await _outlooks(runtime, rest[:LISTED_RUNS])
+            refusals: Mapping[str, Sequence[str]] | None = None
         else:
             now = await outlook_of(runtime, await runtime.show(run_id))
             pending, damaged = sorted(now.run.pending, key=lambda one: one.asked_at), {}
             others = [] if pending or now.activity == "ended" else [now]
+            refusals = now.refusals
         halts = await runtime.halts()
 
     groups = _groups(pending, by)
     lines = [*_cards(groups, by)][1:] or [[f"Nothing waits for approval in {cli.location.name}."]]
+    lines += [[], *views.refusals(refusals)] if refusals else []
     lines += [[], *_others(others)] if others else []
     lines += [[], *views.halts(halts)] if halts else []
     steps = [step for each in groups.values() for one in each for step in stops.decide(cli, one)]
@@ -89,6 +95,7 @@ async def command(
             for one in others
         ],
         "halts": halts,
+        "refusals": refusals,
     }
     return Reply(data, lines, views.damage(damaged), steps)
 

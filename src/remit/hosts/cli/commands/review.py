@@ -128,7 +128,8 @@ async def _read(cli: Invocation, now: Outlook, case: CaseState, kind: str | None
         # A verdict would not answer it. A request that still waits shows the change itself.
         change = [*views.quoted(diff, diff=True), []] if diff and not run.pending else []
         lines += views.history([one[:2] for one in now.asked if one.stage != "waiting"])
-        lines += [[], *change, *stops.awaited(run), *views.halts(now.halts)]
+        lines += [[], *change, *stops.awaited(run), *views.refusals(now.refusals)]
+        lines += views.halts(now.halts)
         lines += [*stops.standing(run, now.activity), *stops.elsewhere(run)]
         return Reply(data, lines, (), stops.steps(cli, run, now.activity))
     awaited = _awaited(case, run)

@@ -64,6 +64,7 @@ def _lines(now: Outlook, full: bool) -> Iterator[Line]:
     if run.requests:
         yield []
     yield from stops.awaited(run)
+    yield from views.refusals(now.refusals)
     yield from views.halts(now.halts)
     yield from stops.standing(run, now.activity)
     if run.text:
