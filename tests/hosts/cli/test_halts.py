@@ -54,6 +54,8 @@ def activity(run_id):
 def test_a_halt_stops_another_process_at_its_next_write_until_it_is_lifted(paying):
     process, run_id = paying
     assert (activity(run_id), f"{run_id} live" in words(remit("pending").out)) == ("live", True)
+    out = remit("show", run_id).out
+    assert ("1. till.refund running" in out, "in doubt" in out) == (True, False)
     halted = remit("halt", "--action=till.*", "--by=ops", "--reason=Fraud.")
     assert (halted.code, halted.err) == (0, "")
     Path("hold").unlink()
@@ -93,7 +95,7 @@ def test_a_killed_run_is_lost(paying):
     process.wait()
     while activity(run_id) == "live":  # PostgreSQL has yet to see the connection close.
         time.sleep(0.02)
-    assert "lost: Its process is gone." in remit("show", run_id).out
+    assert "lost: Its process is gone, and nobody knows" in remit("show", run_id).out
     assert f"{run_id} lost" in words(remit("pending").out)
 
 

@@ -131,3 +131,25 @@ def test_an_approver_is_warned_of_a_request_that_would_now_be_refused(journal, r
     resumed = fill(journal, lambda runtime: runtime.resume(desk(), run.run_id))
     assert resumed.requests[0].reason.startswith("refund is blocked: ")
     assert "Warning" not in remit("show", run.run_id).out
+
+
+def test_a_write_whose_process_was_killed_is_in_doubt_before_any_resume(killed):
+    for command in (["pending"], ["pending", "killed"], ["show", "killed"]):
+        ran = remit(*command)
+        assert f"refund is in doubt ({killed})" in ran.out
+        assert killed in ran.printed("resolve")
+    assert "1. refund in_doubt" in ran.out
+    assert "nobody knows whether refund happened" in ran.out
+    assert [one["id"] for one in remit("pending", "--json").json["in_doubt"]] == [killed]
+    assert remit("show", "killed", "--json").json["run"]["in_doubt"]["id"] == killed
+
+    assert 'runtime.resume(agent, "killed")' in paste(ran.printed("--performed")).out
+    assert "lost: Its process is gone. It goes on" in remit("show", "killed").out
+    out = remit("pending").out
+    assert ("killed lost" in words(out), "in doubt" in out) == (True, False)
+
+
+def test_pending_gives_a_write_in_doubt_once_however_many_runs_it_holds_up(journal):
+    effect = ask(journal, "dropped", 10, case="c").in_doubt
+    assert ask(journal, "B", 10, case="c").in_doubt == effect
+    assert remit("pending").out.count(f"refund is in doubt ({effect.id})") == 1

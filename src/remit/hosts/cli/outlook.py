@@ -4,14 +4,22 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from remit import Approval, Halt, Report, Runtime
 from remit.checking.explaining import refusals
 from remit.core.admission.halts import halt_on
-from remit.core.admission.states import Activity, ApprovalStage, activity_of, approval_stage
+from remit.core.admission.states import (
+    Activity,
+    ApprovalStage,
+    activity_of,
+    approval_stage,
+    request_stage,
+    write_in_doubt,
+)
+from remit.core.journal.endings import holds_doubt
 from remit.core.journal.state import CaseState, RunState
-from remit.core.reports import approval_of, report_of
+from remit.core.reports import approval_of, effect_of, report_of
 from remit.hosts.owners import with_live_owners
 
 
@@ -26,6 +34,7 @@ class Outlook(NamedTuple):
     """A run as it stands now."""
 
     run: Report
+    """It has its write `in_doubt` even if it lost its process before it could stop for that."""
     activity: Activity
     halts: Sequence[Halt]
     """Those in force that bind anything that it, or a child, may still do."""
@@ -33,6 +42,8 @@ class Outlook(NamedTuple):
     """Every approval of the run and its children, oldest first."""
     refusals: Mapping[str, Sequence[str]]
     """By approval, why a request that waits would now be refused even if it is approved."""
+    stages: Mapping[tuple[str, int], str]
+    """How far each request of the run and its children has come, by its run's id and its number."""
 
     @property
     def members(self) -> dict[str, object]:
@@ -54,12 +65,17 @@ async def outlook_of(runtime: Runtime, run: Report) -> Outlook:
     state, in_force = case.runs[run.run_id], {one.id for one in halts}
     activity = activity_of(case, state, now, live, in_force)
     binding = [] if activity == "ended" else binding_on(halts, state)
+    run, doubt = report_of(case, state, now, in_force), write_in_doubt(case, live)
+    if doubt and activity != "live" and holds_doubt(case, state):
+        run = replace(run, in_doubt=effect_of(doubt))
+    requests = (one for member in state.tree() for one in member.requests)
     return Outlook(
-        report_of(case, state, now, in_force),
+        run,
         activity,
         binding,
         [*_asked(case, state, now)],
         await refusals(runtime.journal, case, state, now),
+        {(one.run_id, one.number): request_stage(case, one, live) for one in requests},
     )
 
 

@@ -61,6 +61,12 @@ async def outermost(runtime: Runtime, run_id: str) -> Report:
 def standing(run: Report, activity: Activity = "ended") -> Iterator[Line]:
     """Yield the status and its reason. Without its `activity`, the run has only just stopped."""
     reason = _DOINGS.get(activity, run.reason)
+    if activity == "lost" and (effect := run.in_doubt):
+        reason = (
+            f"Its process is gone, and nobody knows whether {effect.action} happened. A resume "
+            "settles that only if the tool has a reconciler or is idempotent. Otherwise find out, "
+            f"settle {effect.id} with `remit resolve`, and resume."
+        )
     if run.limit and not spent_allowance(run) and Settings.of(run):
         # A command is offered in place of the advice for Python.
         reason = reason.removesuffix(str(LimitReached(run.limit, detail="")))
@@ -82,6 +88,8 @@ def awaited(run: Report) -> Iterator[Line]:
 def steps(cli: Invocation, run: Report, activity: Activity = "ended") -> list[Step]:
     """Return the commands that answer a run as it stands, in the order to use them."""
     then = resume(cli, run, "Then go on")
+    if run.in_doubt:
+        return [*settle(cli, run.in_doubt), *then]
     match run.status:
         case Status.COMPLETED:
             return []
@@ -96,8 +104,6 @@ def steps(cli: Invocation, run: Report, activity: Activity = "ended") -> list[St
         case Status.NEEDS_EVIDENCE:
             about = f"See what needs {' and '.join(run.awaits)} evidence, and how to give it"
             return [cli.step(about, "review", run.run_id), *then]
-        case Status.IN_DOUBT if run.in_doubt:
-            return [*settle(cli, run.in_doubt), *then]
         case Status.LIMIT_REACHED if name := spent_allowance(run):
             look = cli.step("See what is left", "allowances", f"--name={name}")
             return [look, *resume(cli, run, "Go on once there is room")]

@@ -288,12 +288,11 @@ def doubt(effect: Effect) -> Iterator[Line]:
 
 
 def request(
-    one: Request, asked: Sequence[tuple[Approval, ApprovalStage]], *, whole: bool
+    one: Request, state: str, asked: Sequence[tuple[Approval, ApprovalStage]], *, whole: bool
 ) -> Iterator[Line]:
     """Yield what was proposed, what admitted or refused it, and what happened."""
     effect = one.effect
-    state = effect.status if effect else one.revalidation
-    style = {"performed": "green", "refused": "red"}.get(state, "yellow")
+    style = {"performed": "green", "refused": "red", "failed": "red"}.get(state, "yellow")
     when = f" (step {one.step}, {one.at.astimezone():%H:%M:%S})"
     yield [f"{one.number}. ", (one.action[:200], "bold"), " ", (state, style), (when, "dim")]
     arguments = exact(effect.arguments) if effect else one.proposed

@@ -41,7 +41,7 @@ async def command(
 ) -> Reply:
     """Each request is shown with its exact arguments, who has signed, its evidence and its whole
     preview, such as a diff. With RUN, only that run's requests are shown. Below the requests are
-    the latest unfinished runs that are not waiting for approval.
+    the latest unfinished runs that are not waiting for approval, and their writes that are in doubt.
 
     What was left of an allowance is given as it was at the time of asking. Only with RUN are the
     requests judged again, with a warning for any that would now be refused even if approved.
@@ -78,11 +78,14 @@ async def command(
         halts = await runtime.halts()
 
     groups = _groups(pending, by)
+    doubts = {effect.id: effect for one in others if (effect := one.run.in_doubt)}
     lines = [*_cards(groups, by)][1:] or [[f"Nothing waits for approval in {cli.location.name}."]]
     lines += [[], *views.refusals(refusals)] if refusals else []
     lines += [[], *_others(others)] if others else []
+    lines += (line for one in doubts.values() for line in [[], *views.doubt(one)])
     lines += [[], *views.halts(halts)] if halts else []
     steps = [step for each in groups.values() for one in each for step in stops.decide(cli, one)]
+    steps += (step for one in doubts.values() for step in stops.settle(cli, one))
     data = {
         "pending": pending,
         "damaged": damaged,
@@ -94,6 +97,7 @@ async def command(
             {"run_id": one.run.run_id, "status": one.run.status, "activity": one.activity}
             for one in others
         ],
+        "in_doubt": [*doubts.values()],
         "halts": halts,
         "refusals": refusals,
     }

@@ -4,10 +4,11 @@ import click
 
 from remit import Status, UsageError
 from remit.core import values
-from remit.core.journal.index import key
+from remit.engine.services import case_of
 from remit.hosts.cli import options, stops, views
 from remit.hosts.cli.channel import Line
 from remit.hosts.cli.invocation import Invocation, subcommand
+from remit.hosts.cli.outlook import outlook_of
 from remit.hosts.cli.reply import Reply
 
 
@@ -46,17 +47,19 @@ async def command(
     except ValueError as error:
         raise UsageError(f"--result must be JSON, with text in double quotes: {error}") from None
     async with cli.runtime() as runtime:
-        case_id = await runtime.journal.find(key("effect", effect_id))
+        case_id = await case_of(runtime.journal, "effect", effect_id)
         rows = (
-            await runtime.journal.runs(statuses=[Status.IN_DOUBT], case_id=case_id)
+            await runtime.journal.runs(
+                statuses=[Status.IN_DOUBT, None], case_id=case_id, children=False
+            )
             if case_id
             else []
         )
-        runs = [await runtime.show(row.run_id) for row in rows]
+        runs = [(await outlook_of(runtime, await runtime.show(row.run_id))).run for row in rows]
         effect = await runtime.resolve(
             effect_id, performed=performed, by=by, reason=reason, result=returned
         )
-    held = [run for run in runs if run.in_doubt and run.in_doubt.id == effect_id and not run.parent]
+    held = [run for run in runs if run.in_doubt and run.in_doubt.id == effect_id]
     what = f"{effect.action} {views.exact(effect.arguments)}"
     lines: list[Line] = [[f"Recorded that {what} {'happened' if performed else 'did not happen'}."]]
     lines += [line for run in held for line in stops.elsewhere(run)]

@@ -74,8 +74,9 @@ def _lines(now: Outlook, full: bool) -> Iterator[Line]:
 
 def _requests(run: Report, now: Outlook, full: bool) -> Iterator[Line]:
     for request in run.requests:
-        asked = [one for one in now.asked if one.request == (run.run_id, request.number)]
-        yield from views.request(request, [one[:2] for one in asked], whole=full)
+        place = run.run_id, request.number
+        asked = [one[:2] for one in now.asked if one.request == place]
+        yield from views.request(request, now.stages[place], asked, whole=full)
         if child := run.children.get(request.number):
             yield views.field(
                 "child", f"{child.run_id} ({child.agent}) ", views.status(child.status)
