@@ -144,7 +144,7 @@ def test_a_write_whose_process_was_killed_is_in_doubt_before_any_resume(killed):
     assert remit("show", "killed", "--json").json["run"]["in_doubt"]["id"] == killed
 
     assert 'runtime.resume(agent, "killed")' in paste(ran.printed("--performed")).out
-    assert "lost: Its process is gone. It goes on" in remit("show", "killed").out
+    assert "lost: Its process is gone. It can go on" in remit("show", "killed").out
     out = remit("pending").out
     assert ("killed lost" in words(out), "in doubt" in out) == (True, False)
 
@@ -153,3 +153,34 @@ def test_pending_gives_a_write_in_doubt_once_however_many_runs_it_holds_up(journ
     effect = ask(journal, "dropped", 10, case="c").in_doubt
     assert ask(journal, "B", 10, case="c").in_doubt == effect
     assert remit("pending").out.count(f"refund is in doubt ({effect.id})") == 1
+
+
+def speaks_of_workers(ran):
+    assert "runtime.resume(agent, " in ran.text
+    return "A worker" in ran.text
+
+
+def test_a_decided_run_is_not_promised_a_worker(journal):
+    remit("approve", (run := ask(journal)).pending[0].id)
+    assert "does not say whether any worker has this agent" in remit("show", run.run_id).out
+
+
+def test_no_worker_is_spoken_of_for_a_run_that_was_cancelled(journal):
+    waiting, doubting = ask(journal), ask(journal, "dropped", 10)
+    for run in (waiting, doubting):
+        assert speaks_of_workers(remit("show", run.run_id))
+        remit("cancel", run.run_id)
+        assert not speaks_of_workers(remit("show", run.run_id))
+    assert not speaks_of_workers(remit("resume", waiting.run_id))
+    assert not speaks_of_workers(remit("resolve", doubting.in_doubt.id, "--performed"))
+
+
+def test_no_worker_is_spoken_of_for_a_proposal_that_is_left_to_its_caller(journal):
+    def propose(cents):
+        arguments = {"order_id": "A", "cents": cents}
+        made = fill(journal, lambda one: one.propose(desk(), "refund", arguments, key=str(cents)))
+        return made.run.run_id
+
+    assert speaks_of_workers(remit("show", propose(300)))
+    remit("halt")
+    assert not speaks_of_workers(remit("show", propose(10)))

@@ -162,29 +162,36 @@ def resume(cli: Invocation, run: Report, about: str, *flags: str) -> list[Step]:
     return [cli.step(about, "resume", run.run_id, *flags)] if _by_command(run) else []
 
 
-def elsewhere(run: Report, activity: Activity = "ended") -> list[Line]:
+def elsewhere(run: Report, activity: Activity = "ended", *, workers: bool = True) -> list[Line]:
     """Say what takes an unfinished run further, if that is not `remit resume`."""
     if _by_command(run) or run.parent or run.status is Status.COMPLETED or activity == "live":
         return []
-    return [[how_to_resume(run)]]
+    return [[how_to_resume(run, workers=workers)]]
 
 
 def _by_command(run: Report) -> bool:
     return Settings.of(run) is not None and worker_queue(run) is None
 
 
-def how_to_resume(run: Report) -> str:
+def how_to_resume(run: Report, *, workers: bool = True) -> str:
+    """`workers` is false if more than the run's status is known, and they would leave it alone."""
+    workers = workers and (run.status is None or run.status.waiting)
     if run.place is not None:
         return "The agent runs its own tools. It goes on by making the same call again."
-    if (queue := worker_queue(run)) is not None:
+    if workers and (queue := worker_queue(run)) is not None:
         return f'A worker on the queue "{queue}" {WILL_TRY}'
+    if Settings.of(run):
+        return "No worker will continue this run. `remit resume` can."
     if KEY in run.metadata:
         return f"{run.run_id} was started by another release of Remit. Resume it with that one."
-    return (
-        f'The agent "{run.agent}" was started from Python. A worker that has it tries to continue '
-        "a run whose wait is over, and logs why if it cannot. Otherwise, resume it from that "
-        f"program: runtime.resume(agent, {views.exact(run.run_id)})"
-    )
+    said = [f'The agent "{run.agent}" was started from Python.']
+    if workers:
+        said.append(
+            "A worker that has it tries to continue a run whose wait is over, and logs why if it "
+            "cannot. The journal does not say whether any worker has this agent and its tools."
+        )
+    said.append(f"To resume it from that program: runtime.resume(agent, {views.exact(run.run_id)})")
+    return " ".join(said)
 
 
 def _higher(cli: Invocation, run: Report) -> list[Step]:

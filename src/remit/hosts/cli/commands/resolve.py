@@ -59,9 +59,10 @@ async def command(
         effect = await runtime.resolve(
             effect_id, performed=performed, by=by, reason=reason, result=returned
         )
-    held = [run for run in runs if run.in_doubt and run.in_doubt.id == effect_id]
+        held = [run for run in runs if run.in_doubt and run.in_doubt.id == effect_id]
+        freed = [await outlook_of(runtime, run) for run in held]
     what = f"{effect.action} {views.exact(effect.arguments)}"
     lines: list[Line] = [[f"Recorded that {what} {'happened' if performed else 'did not happen'}."]]
-    lines += [line for run in held for line in stops.elsewhere(run)]
-    steps = [step for run in held for step in stops.resume(cli, run, "Go on")]
+    lines += [line for one in freed for line in stops.elsewhere(one.run, workers=one.for_workers)]
+    steps = [step for one in freed for step in stops.resume(cli, one.run, "Go on")]
     return Reply({"effect": effect}, lines, (), steps)

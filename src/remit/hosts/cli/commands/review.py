@@ -85,7 +85,8 @@ async def command(
             about=awaited[kind].about if kind in awaited else None,
             fields=fields,
         )
-    lines = [*views.evidence("recorded", [evidence]), *stops.elsewhere(run)]
+        workers = (await outlook_of(runtime, run)).for_workers
+    lines = [*views.evidence("recorded", [evidence]), *stops.elsewhere(run, workers=workers)]
     rest = [other for other in awaited if other != kind and approve]
     steps = [step for other in rest for step in _verdicts(cli, run, other, awaited[other], by)]
     return Reply({"evidence": evidence}, lines, (), [*steps, *stops.resume(cli, run, "Go on")])
@@ -130,7 +131,10 @@ async def _read(cli: Invocation, now: Outlook, case: CaseState, kind: str | None
         lines += views.history([one[:2] for one in now.asked if one.stage != "waiting"])
         lines += [[], *change, *stops.awaited(run), *views.refusals(now.refusals)]
         lines += views.halts(now.halts)
-        lines += [*stops.standing(run, now.activity), *stops.elsewhere(run)]
+        lines += [
+            *stops.standing(run, now.activity),
+            *stops.elsewhere(run, workers=now.for_workers),
+        ]
         return Reply(data, lines, (), stops.steps(cli, run, now.activity))
     awaited = _awaited(case, run)
     for one in awaited.values():
