@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 from msgspec.structs import replace
 
-from remit import Agent, Limits, Rule, Rulebook, Runtime, UsageError, audit
+from remit import Agent, Limits, Rule, Rulebook, Runtime, UsageError, audit, tool
 from remit.checking import Replay, explain
 from remit.core.rules.terms import Allowance
 from remit.ports import Ask, Deny, Grant
@@ -22,10 +22,11 @@ from tests.checking.store import (
     TOOLS,
     Store,
     findings,
+    refund,
     with_allowance,
     with_rule,
 )
-from tests.shop import Shop
+from tests.shop import Shop, explode
 
 FREE = with_rule("refund", needs=None, unless=None)
 UNLIMITED = with_rule("refund", FREE, draws={})
@@ -232,6 +233,53 @@ async def test_waiting_runs_and_live_approvals_are_stranded_as_the_real_loop_wou
     assert "is void" in (await store.runtime.resume(agent, runs[0].run_id)).pending[0].reason
     store.clock.advance(days=8)
     assert [one.kind for one in (await store.replay(book)).stranded] == ["run"]
+
+
+def repay(order_id: int, cents: int) -> None:
+    """Refund an order."""
+
+
+async def test_a_request_whose_tool_is_renamed_is_kept_as_the_real_loop_keeps_it():
+    store = Store()
+    signed, left = [(await store.do("refund", order_id=n, cents=500)).run for n in (1, 2)]
+    await store.runtime.approve(signed.pending[0].id, by="finance")
+    rules = {"repay" if name == "refund" else name: one for name, one in BOOK.rules.items()}
+    book = replace(BOOK, rules=rules | {"gift": Rule()})
+    tools = [one for one in TOOLS if one is not refund]
+    renamed = Agent("store", tools=[*tools, tool(repay)], rules=book)
+
+    async def stranded():
+        return {(one.kind, one.approval_id) for one in (await store.replay(book)).stranded}
+
+    assert await stranded() == {("tool", run.pending[0].id) for run in (signed, left)}
+    assert (await store.runtime.resume(renamed, signed.run_id)).status == "failed"
+    old = Agent("store", tools=TOOLS, rules=BOOK)
+    assert (await store.runtime.resume(old, signed.run_id)).requests[0].performed
+
+    store.clock.advance(days=8)
+    assert await stranded() == {("tool", left.pending[0].id)}
+    assert (await store.runtime.resume(renamed, left.run_id)).status == "failed"
+    store.clock.advance(days=8)
+    assert await stranded() == {("run", None)}
+    assert (await store.runtime.resume(renamed, left.run_id)).requests[0].revalidation == "refused"
+
+
+async def test_a_write_in_doubt_is_stranded_if_its_tool_is_gone_until_it_is_settled():
+    shop, runtime = Shop(), Runtime("memory:")
+    shop.after_paying = explode
+    agent = shop.agent(needs=None)
+    effect = (await runtime.run(agent, "Go.", case="c")).in_doubt
+
+    async def stranded(book):
+        replay = Replay(runtime.journal, book)
+        [one async for one in replay]
+        return [(one.kind, one.effect_id) for one in replay.stranded]
+
+    renamed = Rulebook({"repay": Rule(), "note": Rule()})
+    assert await stranded(agent.definition.rulebook) == []
+    assert await stranded(renamed) == [("doubt", effect.id)]
+    await runtime.resolve(effect.id, performed=True, by="ops")
+    assert await stranded(renamed) == []
 
 
 async def test_a_waiting_request_is_held_to_the_draws_that_were_really_made():

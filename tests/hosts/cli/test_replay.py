@@ -2,6 +2,7 @@ import asyncio
 
 import pytest
 
+from remit import Rule, Rulebook
 from remit.documents import dump_rulebook
 from tests.checking.store import BOOK, Store, with_allowance, with_rule
 from tests.hosts.cli.terminal import remit
@@ -49,6 +50,15 @@ def test_only_strict_fails_for_what_is_undecided_or_stranded(export, terms, said
     assert replay(export, book, "--fail-on-change").code == 0
     ran = replay(export, book, "--strict")
     assert (ran.code, said in ran.out + ran.err) == (1, True)
+
+
+def test_a_renamed_tool_is_not_said_to_void_an_approval(export):
+    book = Rulebook({"repay": Rule()})
+    assert "give --agent" in replay(export, book).err
+    ran = replay(export, book, "--agent=store")
+    assert "refund: a waiting request would have no tool" in ran.out
+    assert ("The approval stays good" in ran.out, "void" in ran.out) == (True, False)
+    assert "Stranded: 1 waiting request." in ran.out
 
 
 def test_a_damaged_case_is_named_and_fails_the_command(export):

@@ -93,7 +93,8 @@ class Replay:
         """The inputs, host subjects and lookups that the new rulebook reads and some records
         lack."""
         self.stranded: list[Stranded] = []
-        """The waiting runs, approvals and `once` keys that the new rulebook would disturb."""
+        """The waiting runs, approvals, unsettled writes and `once` keys that the new rulebook
+        would disturb."""
         self.damaged: dict[str, str] = {}
         """What is wrong with each case that could not be read."""
         self._timeline, self._spent = Timeline(), Spent()

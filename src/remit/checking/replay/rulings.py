@@ -79,7 +79,7 @@ class Decision(Struct, frozen=True):
             if isinstance(verdict := may_finish(scene), Finish):
                 return Ruling("admissible", None, verdict.outcome)
             return WAITS if isinstance(verdict, AwaitEvidence) else BLOCKED
-        if self._unruled(scene.rulebook):
+        if self.unruled(scene.rulebook):
             return BLOCKED
         now = frontier.standing(self.stand_in(), scene, reasons=False)
         if scene.lookups is not None and scene.lookups.lacking:
@@ -95,11 +95,12 @@ class Decision(Struct, frozen=True):
         scene = replace(scene, candid=True)
         if self.action is None:
             return () if isinstance(may_finish(scene), Finish) else frontier.lacking(scene)
-        if self._unruled(scene.rulebook):
+        if self.unruled(scene.rulebook):
             return (f"{self.action} is a write and has no rule.",)
         return frontier.standing(self.stand_in(), scene).reasons
 
-    def _unruled(self, rulebook: Rulebook) -> bool:
+    def unruled(self, rulebook: Rulebook) -> bool:
+        """Whether it is about a write that has no rule. No agent has both that and the rulebook."""
         unmatched = rulebook.match(self.action or "") is None
         return unmatched and self.effect == "write" and rulebook is not NO_RULES
 

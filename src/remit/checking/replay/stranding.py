@@ -16,11 +16,11 @@ from remit.checking.replay.rulings import BLOCKED, Decision
 from remit.checking.replay.timeline import Timeline
 from remit.core.admission.grounds import aged, digest_like
 from remit.core.admission.requests import denial
-from remit.core.admission.states import live_approvals, run_stage
+from remit.core.admission.states import live_approvals, reserved_approvals, run_stage
 from remit.core.admission.validation import Valid
 from remit.core.errors import counted
 from remit.core.journal.records import ApprovalAsked
-from remit.core.journal.state import RequestState, RunState
+from remit.core.journal.state import CaseState, RequestState, RunState
 from remit.core.rules import once
 from remit.core.rules.evaluation import Scene
 from remit.core.rules.rulebook import Rulebook
@@ -30,13 +30,15 @@ from remit.core.schemas.shapes import Arguments
 class Stranded(Struct, frozen=True, kw_only=True):
     """Something in the journal that would not carry over to a new rulebook unchanged."""
 
-    kind: Literal["undeclared", "freed", "run", "approval"]
+    kind: Literal["undeclared", "freed", "run", "approval", "tool", "doubt"]
     """What would happen to it:
 
     - `undeclared`: a `once` rule has changed, and must say what it `was`.
     - `freed`: keys that were already used would no longer block anything.
     - `run`: a waiting run's request would be blocked.
     - `approval`: an approval that is still valid would become void.
+    - `tool`: a request that is kept for its approval would have no tool, so a resume would fail.
+    - `doubt`: a write that is not settled would have no tool to reconcile or resend it.
     """
     agent: str
     action: str
@@ -45,6 +47,8 @@ class Stranded(Struct, frozen=True, kw_only=True):
     run_id: str | None = None
     """The run. This and `case_id` are `None` for a `once` rule, which concerns all cases."""
     approval_id: str | None = None
+    effect_id: str | None = None
+    """For `doubt`, the id that `Runtime.resolve` takes."""
 
 
 def waiting(
@@ -53,9 +57,12 @@ def waiting(
     """Yield what is stranded in a case that has been retraced, by each request's last decision."""
     case = retrace.case
     for request, decision in latest.items():
+        run, action = case.runs[request.run_id], request.proposal.action
+        if decision.unruled(retrace.rulebook) and (kept := _kept_for_its_tool(case, request, now)):
+            yield kept
+            continue
         if request.intent or request.answer or denial(request):
             continue
-        run, action = case.runs[request.run_id], request.proposal.action
         old, new = retrace.scenes(decision, run, case.revisions, now)
         if request.approval and aged(request.approval, old):  # A resume would read that again.
             old, new = retrace.scenes(decision, run, case.revisions, request.approval.at)
@@ -75,6 +82,31 @@ def waiting(
             state = f"{signed.by} has given it" if signed else "It waits for a person"
             reasons = (f"{state}, and it rests on rules that would change.",)
             yield replace(where, kind="approval", reasons=reasons, approval_id=asked.id)
+
+
+def _kept_for_its_tool(case: CaseState, request: RequestState, now: datetime) -> Stranded | None:
+    """Say what becomes of a write whose tool is gone, unless it is over or would be refused."""
+    run, action, approval = case.runs[request.run_id], request.proposal.action, request.approval
+    where = _at(run, action)
+    gone = f"The rulebook has no rule for {action}, so an agent that uses it has no such tool."
+    if request is case.writing and request.intent:
+        state = "It is in doubt" if request.sender is None else "It is running, or is in doubt"
+        then = (
+            f"{state}. Only an agent that still has the tool can reconcile or resend it. Otherwise "
+            "a person must resolve it, and until then no write on its case can start."
+        )
+        return replace(
+            where, kind="doubt", reasons=(gone, then), effect_id=request.intent.effect_id
+        )
+    if approval is None or approval not in reserved_approvals(case, run, now):
+        return None
+    then = (
+        "The approval stays good until it expires, and an agent that still has the tool can use it."
+        if approval in live_approvals(case, run, now)
+        else "The approval has expired. For a while, an agent that has the tool can ask again."
+    )
+    reasons = gone, "A resume by that agent would fail, and record nothing.", then
+    return replace(where, kind="tool", reasons=reasons, approval_id=approval.asked.id)
 
 
 def _at(run: RunState, action: str) -> Stranded:

@@ -41,7 +41,7 @@ async def command(
 ) -> Reply:
     """Each request is shown with its exact arguments, who has signed, its evidence and its whole
     preview, such as a diff. With RUN, only that run's requests are shown. Below the requests are
-    the latest unfinished runs that are not waiting for approval, and their writes that are in doubt.
+    the latest unfinished runs that are not waiting for approval, and their writes in doubt.
 
     What was left of an allowance is given as it was at the time of asking. Only with RUN are the
     requests judged again, with a warning for any that would now be refused even if approved.

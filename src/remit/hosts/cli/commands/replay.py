@@ -20,6 +20,8 @@ _STRANDED = {
     "freed": ("freed once rule", "spent once keys would be freed"),
     "run": ("waiting run", "a waiting request would be blocked"),
     "approval": ("approval", "an approval would be void"),
+    "tool": ("waiting request", "a waiting request would have no tool"),
+    "doubt": ("unsettled write", "an unsettled write would have no tool"),
 }
 
 
@@ -57,7 +59,7 @@ async def command(
     """It calls no model and no tool, and writes nothing. It checks each decision against what
     really happened before that decision. Without --agent, it covers every run that has an action
     which the rulebook names. It also lists work in progress that the new rulebook would disturb:
-    waiting runs, approvals and once keys.
+    waiting runs, approvals, writes in doubt and once keys.
 
     With EXPORT, it reads that file in place of a journal. It exits with 1 if a case is damaged.
     """
@@ -97,7 +99,9 @@ async def command(
         "stranded": replay.stranded,
         "damaged": replay.damaged,
     }
-    remarks: list[Line] = [[(one, "yellow")] for one in _caveats(replay, totals.total(), count)]
+    remarks: list[Line] = [
+        [(one, "yellow")] for one in _caveats(replay, agent, totals.total(), count)
+    ]
     remarks += ([("Left out: ", "red"), problem] for problem in replay.damaged.values())
     doubtful = replay.undecided or replay.unclear or replay.stranded
     failed = replay.damaged or (totals and (fail_on_change or strict)) or (strict and doubtful)
@@ -106,7 +110,9 @@ async def command(
 
 def _stranded(one: checking.Stranded) -> Iterator[Line]:
     yield [(one.action, "bold"), ": ", (_STRANDED[one.kind][1], "yellow")]
-    where = [one.approval_id, one.run_id, f"case {one.case_id}"] if one.run_id else []
+    where = (
+        [one.approval_id, one.effect_id, one.run_id, f"case {one.case_id}"] if one.run_id else []
+    )
     yield [("  " + ", ".join(filter(None, where or [f"agent {one.agent}"])), "dim")]
     yield from (["  ", reason] for reason in one.reasons)
     yield []
@@ -126,15 +132,20 @@ def _change(change: checking.Change) -> Iterator[Line]:
     yield []
 
 
-def _caveats(replay: checking.Replay, changed: int, count: int) -> Iterator[str]:
+def _caveats(replay: checking.Replay, agent: str | None, changed: int, count: int) -> Iterator[str]:
     if changed > count:
         yield f"Not listed: {counted(changed - count, 'change')}. Raise --count to see more."
     if (more := len(replay.stranded) - count) > 0:
         yield f"Not listed: {more:,} more that would be stranded. Raise --count to see more."
     if replay.undecided:
         yield f"Left out: {counted(replay.undecided, 'decision')}, for want of a recorded lookup."
-    if replay.skipped:
+    if replay.skipped and agent:
         yield f"Left out: {counted(replay.skipped, 'run')} of other agents."
+    elif replay.skipped:
+        yield (
+            f"Left out: {counted(replay.skipped, 'run')} with no action that the rulebook names. "
+            "If an agent's tools were renamed, give --agent."
+        )
     if replay.unclear:
         some = counted(replay.unclear, "decision")
         yield f"Left out: {some} that the recorded rules do not make again from the records."
