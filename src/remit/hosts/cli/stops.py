@@ -6,7 +6,7 @@ from decimal import Decimal
 from math import ceil
 from typing import Any, assert_never
 
-from remit import Approval, Limits, Report, Runtime, Status, UsageError
+from remit import Approval, Effect, Limits, Report, Runtime, Status, UsageError
 from remit.core.admission.states import Activity
 from remit.core.limits import LimitReached
 from remit.core.rules.facts import same_person
@@ -61,6 +61,12 @@ async def outermost(runtime: Runtime, run_id: str) -> Report:
 def standing(run: Report, activity: Activity = "ended") -> Iterator[Line]:
     """Yield the status and its reason. Without its `activity`, the run has only just stopped."""
     reason = _DOINGS.get(activity, run.reason)
+    if activity == "lost" and (effect := run.in_doubt):
+        reason = (
+            f"Its process is gone, and nobody knows whether {effect.action} happened. A resume "
+            "settles that only if the tool has a reconciler or is idempotent. Otherwise find out, "
+            f"settle {effect.id} with `remit resolve`, and resume."
+        )
     if run.limit and not spent_allowance(run) and Settings.of(run):
         # A command is offered in place of the advice for Python.
         reason = reason.removesuffix(str(LimitReached(run.limit, detail="")))
@@ -82,6 +88,8 @@ def awaited(run: Report) -> Iterator[Line]:
 def steps(cli: Invocation, run: Report, activity: Activity = "ended") -> list[Step]:
     """Return the commands that answer a run as it stands, in the order to use them."""
     then = resume(cli, run, "Then go on")
+    if run.in_doubt:
+        return [*settle(cli, run.in_doubt), *then]
     match run.status:
         case Status.COMPLETED:
             return []
@@ -96,13 +104,6 @@ def steps(cli: Invocation, run: Report, activity: Activity = "ended") -> list[St
         case Status.NEEDS_EVIDENCE:
             about = f"See what needs {' and '.join(run.awaits)} evidence, and how to give it"
             return [cli.step(about, "review", run.run_id), *then]
-        case Status.IN_DOUBT if run.in_doubt:
-            effect = run.in_doubt.id
-            return [
-                cli.step("If it happened", "resolve", effect, "--performed"),
-                cli.step("If it did not", "resolve", effect, "--not-performed"),
-                *then,
-            ]
         case Status.LIMIT_REACHED if name := spent_allowance(run):
             look = cli.step("See what is left", "allowances", f"--name={name}")
             return [look, *resume(cli, run, "Go on once there is room")]
@@ -119,6 +120,14 @@ def steps(cli: Invocation, run: Report, activity: Activity = "ended") -> list[St
             return resume(cli, run, "Go on")
         case _:
             assert_never(run.status)
+
+
+def settle(cli: Invocation, effect: Effect) -> list[Step]:
+    """Return the commands that say how a write in doubt ended."""
+    return [
+        cli.step("If it happened", "resolve", effect.id, "--performed"),
+        cli.step("If it did not", "resolve", effect.id, "--not-performed"),
+    ]
 
 
 def spent_allowance(run: Report) -> str | None:
@@ -153,29 +162,36 @@ def resume(cli: Invocation, run: Report, about: str, *flags: str) -> list[Step]:
     return [cli.step(about, "resume", run.run_id, *flags)] if _by_command(run) else []
 
 
-def elsewhere(run: Report, activity: Activity = "ended") -> list[Line]:
+def elsewhere(run: Report, activity: Activity = "ended", *, workers: bool = True) -> list[Line]:
     """Say what takes an unfinished run further, if that is not `remit resume`."""
     if _by_command(run) or run.parent or run.status is Status.COMPLETED or activity == "live":
         return []
-    return [[how_to_resume(run)]]
+    return [[how_to_resume(run, workers=workers)]]
 
 
 def _by_command(run: Report) -> bool:
     return Settings.of(run) is not None and worker_queue(run) is None
 
 
-def how_to_resume(run: Report) -> str:
+def how_to_resume(run: Report, *, workers: bool = True) -> str:
+    """`workers` is false if more than the run's status is known, and they would leave it alone."""
+    workers = workers and (run.status is None or run.status.waiting)
     if run.place is not None:
         return "The agent runs its own tools. It goes on by making the same call again."
-    if (queue := worker_queue(run)) is not None:
+    if workers and (queue := worker_queue(run)) is not None:
         return f'A worker on the queue "{queue}" {WILL_TRY}'
+    if Settings.of(run):
+        return "No worker will continue this run. `remit resume` can."
     if KEY in run.metadata:
         return f"{run.run_id} was started by another release of Remit. Resume it with that one."
-    return (
-        f'The agent "{run.agent}" was started from Python. A worker that has it tries to continue '
-        "a run whose wait is over, and logs why if it cannot. Otherwise, resume it from that "
-        f"program: runtime.resume(agent, {views.exact(run.run_id)})"
-    )
+    said = [f'The agent "{run.agent}" was started from Python.']
+    if workers:
+        said.append(
+            "A worker that has it tries to continue a run whose wait is over, and logs why if it "
+            "cannot. The journal does not say whether any worker has this agent and its tools."
+        )
+    said.append(f"To resume it from that program: runtime.resume(agent, {views.exact(run.run_id)})")
+    return " ".join(said)
 
 
 def _higher(cli: Invocation, run: Report) -> list[Step]:

@@ -198,6 +198,16 @@ def approval(one: Approval) -> Iterator[Line]:
         yield from quoted(one.preview, diff=True)
 
 
+def refusals(each: Mapping[str, Sequence[str]]) -> Iterator[Line]:
+    """Warn of the requests that approving cannot get through."""
+    for approval_id, reasons in each.items():
+        warning = (
+            f"As things stand, the request of {approval_id} would be refused, even if approved:"
+        )
+        yield [("Warning: ", "red"), warning]
+        yield from (line for reason in reasons for line in quoted(reason))
+
+
 def damage(cases: Mapping[str, str]) -> list[Line]:
     return [[("Warning: ", "red"), problem] for problem in cases.values()]
 
@@ -278,12 +288,11 @@ def doubt(effect: Effect) -> Iterator[Line]:
 
 
 def request(
-    one: Request, asked: Sequence[tuple[Approval, ApprovalStage]], *, whole: bool
+    one: Request, state: str, asked: Sequence[tuple[Approval, ApprovalStage]], *, whole: bool
 ) -> Iterator[Line]:
     """Yield what was proposed, what admitted or refused it, and what happened."""
     effect = one.effect
-    state = effect.status if effect else one.revalidation
-    style = {"performed": "green", "refused": "red"}.get(state, "yellow")
+    style = {"performed": "green", "refused": "red", "failed": "red"}.get(state, "yellow")
     when = f" (step {one.step}, {one.at.astimezone():%H:%M:%S})"
     yield [f"{one.number}. ", (one.action[:200], "bold"), " ", (state, style), (when, "dim")]
     arguments = exact(effect.arguments) if effect else one.proposed
