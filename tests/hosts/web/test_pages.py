@@ -72,6 +72,24 @@ async def test_the_page_promises_nothing_that_a_rename_can_break(tmp_path, metad
             assert not re.search("will continue|continues|goes on when", text)
 
 
+async def test_the_page_names_no_worker_for_a_run_that_was_cancelled_in_doubt(tmp_path, shop):
+    runtime, shop.after_paying = Runtime(journal := tmp_path / "j.db"), explode
+    run = await runtime.run(agent := shop.free_agent(), "Go.")
+    await runtime.cancel(run.run_id)
+    with hosted(journal, works_for=[agent.name]) as site:
+        text = site.text("run", id=run.run_id)
+    assert ("No worker will continue" in text, "A worker" in text) == (True, False)
+
+
+async def test_a_case_shows_what_a_doubt_and_a_halt_hold_up(site, shop):
+    shop.after_paying = explode
+    await site.runtime.run(shop.free_agent(), "Go.", case="c")
+    halt = await site.runtime.halt(by="ops", action="note")
+    text = site.text("case", id="c")
+    assert "No write can start until refund, which is in doubt, is settled." in text
+    assert text.count(f"It cannot start until {halt.id} is lifted.") == 1
+
+
 async def test_the_page_leaves_an_authorized_call_to_its_caller_beside_a_worker(tmp_path):
     runtime = Runtime(journal := tmp_path / "j.db")
     await runtime.authorize(payer([]), "pay", {"cents": 5}, case="c", key="call-1")

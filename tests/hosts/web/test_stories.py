@@ -121,7 +121,7 @@ async def test_a_killed_write_is_in_doubt_at_once_and_holds_up_others(page, site
     await visit(run, site, "case", id="order-17")
     await says(run, "#frontier li:has-text('note')", "held up")
     await says(run, "#frontier li:has-text('lookup')", "admissible")
-    await follow(run.get_by_role("link", name="which is in doubt"))
+    await follow(run.get_by_role("link", name="See the write in doubt"))
     await button(run, "It happened").click()
     await says(page, ".verdict", "It happened, said finance")
     await expect(page.locator(".card")).not_to_contain_text("Nobody knows")

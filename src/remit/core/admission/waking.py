@@ -55,6 +55,13 @@ def is_left_to_caller(run: RunState) -> bool:
     )
 
 
+def is_for_workers(case: CaseState, run: RunState, now: datetime) -> bool:
+    """Whether a worker that has its agent would take a run up, once its wait is over."""
+    if not run.unfinished or run.only_authorizes:
+        return False
+    return not is_left_to_caller(run) or any(approvals_at("waiting", case, run, now))
+
+
 def pause(failures: int) -> timedelta:
     """Return how long to leave a run alone after so many tries in a row that came to nothing."""
     return min(FIRST_PAUSE * 2 ** min(failures - 1, 20), LONGEST_PAUSE) if failures else timedelta()

@@ -17,7 +17,7 @@ from remit.core.admission.states import (
     request_stage,
     write_in_doubt,
 )
-from remit.core.admission.waking import is_left_to_caller
+from remit.core.admission.waking import is_for_workers
 from remit.core.journal.endings import holds_doubt
 from remit.core.journal.state import CaseState, RunState
 from remit.core.reports import approval_of, effect_of, report_of
@@ -79,7 +79,7 @@ async def outlook_of(runtime: Runtime, run: Report) -> Outlook:
         [*_asked(case, state, now)],
         await refusals(runtime.journal, case, state, now),
         {(one.run_id, one.number): request_stage(case, one, live) for one in requests},
-        state.unfinished and (bool(run.pending) or not is_left_to_caller(state)),
+        is_for_workers(case, state, now),
     )
 
 

@@ -1,10 +1,13 @@
 """Who takes a stopped run further: a worker, a command, or the program that started it."""
 
 from collections.abc import Sequence
+from datetime import datetime
 
 from msgspec import Struct
 
 from remit import Report, Status
+from remit.core.admission.waking import is_for_workers
+from remit.core.journal.state import CaseState
 from remit.hosts.cli import stops
 from remit.hosts.cli.invocation import Invocation
 from remit.hosts.cli.reply import shell_line
@@ -19,15 +22,15 @@ class Continuation(Struct, frozen=True):
     text: str = ""
 
 
-def continuation(cli: Invocation, run: Report) -> Continuation:
+def continuation(cli: Invocation, case: CaseState, run: Report, now: datetime) -> Continuation:
     """Say what may take a root run further. A resume can fail and leave no record of that."""
-    unfinished = run.status is None or run.status.waiting
-    if unfinished and run.agent in cli.works_for and run.place is None:
+    workers = is_for_workers(case, case.runs[run.run_id], now)
+    if workers and run.agent in cli.works_for:
         return Continuation([], f"A worker {stops.WILL_TRY}")
     steps = [step for step in stops.steps(cli, run) if step.action not in _ON_THE_PAGES]
-    text = stops.how_to_resume(run) if stops.elsewhere(run) else ""
+    text = stops.how_to_resume(run, workers=workers) if stops.elsewhere(run) else ""
     if worker_queue(run) is None and run.status not in (None, Status.COMPLETED):
-        if not run.status.waiting:
+        if not workers:
             text = f"No worker will continue this run. {text}".strip()
         elif not text:
             text = f"A worker that has its agent {stops.WILL_TRY}"

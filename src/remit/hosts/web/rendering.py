@@ -67,7 +67,6 @@ def templates(cli: Invocation, base: str, clock: Clock) -> Environment:
         "awaited_by": awaited_by,
         "write_in_doubt": write_in_doubt,
         "boxes": forms.boxes,
-        "held_by": frontier.held_by,
         "spenders": frontier.spenders,
         "drew": display.drew,
         "overdrawn": display.overdrawn,
