@@ -214,6 +214,9 @@ class Route:
 def _open_session() -> "aiohttp.ClientSession":
     import aiohttp
 
+    # asyncio takes a new block of 256 KiB for each read. glibc maps and unmaps every such block,
+    # which costs more than the read, until it has once been handed back a larger one.
+    bytes(2**19)
     return aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(limit=0),
         timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_SECONDS),

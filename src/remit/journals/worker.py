@@ -110,8 +110,9 @@ class Worker:
             jobs = [self._next(queue)]
             while not queue.empty():
                 jobs.append(queue.get())
-            self._write([(work, future) for work, future in jobs if isinstance(work, Batch)])
-            self._call([(work, future) for work, future in jobs if callable(work)])
+            self._write(writes := [(one, future) for one, future in jobs if isinstance(one, Batch)])
+            if len(writes) < len(jobs):
+                self._call([(work, future) for work, future in jobs if callable(work)])
             if jobs[-1][0] is None:
                 self._attempt(self._connection.close)
                 return _deliver([jobs[-1][1]], [None])
