@@ -481,3 +481,32 @@ def test_a_before_validator_lets_nothing_be_coerced(kind, change):
 def test_a_before_validator_may_still_take_what_the_schema_does_not_offer():
     cents = Annotated[int, pydantic.BeforeValidator(lambda text: int(text.strip("$")) * 100)]
     assert argument(cents, "$5") == 500
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        pydantic.Json,
+        pydantic.Json[Flight],
+        pydantic.Json[Flight | NoFlight],
+        list[pydantic.Json[int]] | None,
+        model(pydantic.Json[Flight]),
+        Box[pydantic.Json[Seat]],
+        pydantic.create_model("Named", default=(pydantic.Json[Flight], None)),
+    ],
+)
+def test_json_inside_a_string_is_refused_with_what_to_write_instead(kind):
+    def book(it: kind) -> None:
+        """Book."""
+
+    for build in (lambda: tool(book), lambda: Output(kind)):
+        with pytest.raises(UsageError, match=r"write X in place of pydantic.Json\[X\]"):
+            build()
+
+
+def test_a_default_or_an_example_is_not_taken_for_json_inside_a_string():
+    class Export(pydantic.BaseModel):
+        form: pydantic.JsonValue = pydantic.Field({"type": "json"}, examples=[{"type": "json"}])
+
+    assert argument(Export, {}).form == {"type": "json"}
+    assert argument(Export, {"form": {"a": [1]}}).form == {"a": [1]}

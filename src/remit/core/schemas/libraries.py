@@ -19,7 +19,7 @@ Library: TypeAlias = Literal["msgspec", "pydantic", "composed"]
 Codec: TypeAlias = tuple[dict[str, Any], Callable[[bytes], Any]]
 """A JSON Schema, and a function that parses JSON strictly."""
 _TIMES = {"date": date, "date-time": datetime, "time": time, "duration": timedelta}
-_NOT_VALIDATION = ("serialization", "python_schema", "lax_schema")
+_NOT_VALIDATION = ("serialization", "python_schema", "lax_schema", "default", "metadata")
 
 
 def library_for(outline: Outline) -> Library:
@@ -83,6 +83,11 @@ class Adapted:
         self.schema = self._adapter.json_schema()
         nodes = [*nodes_of(self._adapter.core_schema)]
         _check_keys(nodes)
+        if any(node.get("type") == "json" for node in nodes):
+            raise TypeError(
+                "JSON inside a string cannot be checked: write X in place of pydantic.Json[X], "
+                "and pydantic.JsonValue in place of a bare Json"
+            )
         self.is_lazy = any(node.get("type") == "generator" for node in nodes)
         """Whether it has an `Iterable`, which even strict pydantic makes from text or an object."""
         self.leaves_json = any(map(_leaves_json, nodes))
