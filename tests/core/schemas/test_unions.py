@@ -510,3 +510,97 @@ def test_a_default_or_an_example_is_not_taken_for_json_inside_a_string():
 
     assert argument(Export, {}).form == {"type": "json"}
     assert argument(Export, {"form": {"a": [1]}}).form == {"a": [1]}
+
+
+def in_euros(value, info):
+    assert (info.field_name, [*info.data]) == ("leg", ["currency"])
+    assert info.data["currency"] == "EUR", "only euros"
+    return value
+
+
+Currency = Annotated[str, pydantic.AfterValidator(str.upper)]
+InEuros = Annotated[Flight, pydantic.AfterValidator(in_euros)]
+FirstInEuros = Annotated[Flight, pydantic.BeforeValidator(in_euros)]
+WrappedInEuros = Annotated[
+    Flight, pydantic.WrapValidator(lambda value, inner, info: inner(in_euros(value, info)))
+]
+
+
+def fare(leg):
+    return pydantic.create_model("Fare", currency=(Currency, ...), leg=(leg, ...), note=(str, ""))
+
+
+@dataclass
+class FareClass:
+    currency: Currency
+    leg: InEuros | NoFlight
+
+
+class FareDict(typing_extensions.TypedDict):
+    currency: Currency
+    leg: InEuros | NoFlight
+
+
+class CheckedAfter(Flight):
+    @pydantic.model_validator(mode="after")
+    def check(self, info):
+        return in_euros(self, info)
+
+
+class TidiedFare(pydantic.BaseModel):
+    currency: str
+    leg: InEuros | NoFlight
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def tidy(cls, data):
+        return data | {"currency": data["currency"].upper()}
+
+
+@pytest.mark.parametrize(
+    ("kind", "around"),
+    [
+        (fare(InEuros | NoFlight), "%s"),
+        (fare(NoFlight | FirstInEuros | None), "%s"),
+        (fare(WrappedInEuros | NoFlight), "%s"),
+        (fare(typing_extensions.TypeAliasType("Either", InEuros | NoFlight)), "%s"),
+        (fare(list[InEuros | NoFlight]), "[{}, %s]"),
+        (fare(list[InEuros | NoFlight] | list[Stuck]), "[%s]"),
+        (fare(InEuros | NoFlight) | Stuck, "%s"),
+        (fare(CheckedAfter | NoFlight), "%s"),
+        (FareClass, "%s"),
+        (FareDict, "%s"),
+        (TidiedFare, "%s"),
+    ],
+)
+async def test_a_members_validator_reads_the_fields_before_its_union(kind, around):
+    got = []
+
+    @tool(effect="read")
+    def book(it: kind) -> None:
+        """Book."""
+        got.append(repr(it))
+
+    legs = [("eur", '{"price": 350}'), ("usd", '{"price": 350}'), ("eur", '{"price": "350"}')]
+    script = [
+        call("book", it={"currency": currency, "leg": json.loads(around % leg)})
+        for currency, leg in legs
+    ]
+    agent = Agent("a", model=ScriptedProvider([*script, "Done."]), tools=[book])
+    run = await Runtime().run(agent, "Go.")
+    assert len(got) == 1 and "(price=350)" in got[0]
+    assert "only euros" in run.requests[1].reason
+    assert "valid integer" in run.requests[2].reason
+
+
+@both
+def test_each_record_gives_a_members_validator_its_own_fields(parse):
+    class Fare(pydantic.BaseModel, alias_generator=str.upper):
+        currency: str = "EUR"
+        leg: InEuros | NoFlight
+
+    euros, dollars = {"LEG": {"price": 1}}, {"CURRENCY": "USD", "LEG": {}}
+    legs = [one.leg for one in parse(list[Fare], [euros, dollars, euros])]
+    assert legs == [Flight(price=1), NoFlight(), Flight(price=1)]
+    with pytest.raises(ValueError, match=r"In `\$.1.LEG`: as Flight, .*only euros"):
+        parse(list[Fare], [euros, dollars | euros, euros])

@@ -5,7 +5,9 @@ once aliases, inherited configs, type variables and forward references have been
 """
 
 from collections.abc import Callable, Iterator
-from functools import reduce
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from functools import cache, partial, reduce, wraps
 from operator import getitem
 from typing import Any, Protocol, TypeAlias
 
@@ -20,6 +22,11 @@ Node: TypeAlias = dict[str, Any]
 _UNIONS = ("union", "tagged-union")
 _WRAPPED = ("schema", "json_schema", "strict_schema", "arguments_schema")
 _SCALARS = ("none", "bool", "int", "float", "decimal", "str", "literal", "enum", "date", "datetime")
+_FIELDS = ("model-field", "dataclass-field", "typed-dict-field")
+_Info: TypeAlias = Callable[[], Any]
+"""Finds a field's `ValidationInfo`. That validates its record again, so it waits until asked."""
+_INFO: ContextVar[_Info] = ContextVar("info", default=lambda: None)
+"""That of the field from which a value was taken, to be validated alone."""
 
 
 def has_rivals(outline: Outline) -> bool:
@@ -31,30 +38,64 @@ class Parser(Protocol):
     def parse(self, text: bytes, data: Any, *, strict: bool) -> Any: ...
 
 
+class _Reached(Exception):
+    """Stops pydantic at a field, and carries that field's `ValidationInfo`."""
+
+
 class Unions:
     """Parses the member that each union chose alone, to see that it has a place for everything."""
 
     def __init__(self, outline: Outline, parser_of: Callable[[Any], Parser]) -> None:
         self._root, self._parser_of = _core_schema(outline), parser_of
         self._definitions = {one["ref"]: one for one in self._root.get("definitions", ())}
+        self._stoppers: dict[tuple[int, int], Any] = {}
         self._choosers: dict[int, Any] = {}
         self._parsers: dict[int, Parser] = {}
 
     def check(self, data: Any, *, strict: bool) -> None:
         """Raise `Ignored` if a union has accepted its part of `data` by ignoring some of it."""
-        pending: list[tuple[str, Node, Any, Node]] = [("$", self._root, data, {})]
+        pending: list[tuple[str, Node, Any, Node, Node, _Info]]
+        pending = [("$", self._root, data, {}, {}, _INFO.get())]
         while pending:
-            path, node, data, config = pending.pop()
+            path, node, data, config, record, info = pending.pop()
             if type(data) not in (dict, list):
                 continue
             if node["type"] == "definition-ref":
-                pending.append((path, self._definitions[node["schema_ref"]], data, config))
-            elif not _is_contested(node):
+                node = self._definitions[node["schema_ref"]]
+                pending.append((path, node, data, config, record, info))
+            elif _is_contested(node):
+                with _within(info):
+                    if fault := self._fault(node, data, config, strict):
+                        raise Ignored(fault if path == "$" else f"In `{path}`: {fault}")
+            else:
                 config = node.get("config", config)
-                inside = _inside(node, data, config)
-                pending += [(path + step, part, item, config) for step, part, item in inside]
-            elif fault := self._fault(node, data, config, strict):
-                raise Ignored(fault if path == "$" else f"In `{path}`: {fault}")
+                if node["type"] in ("model", "dataclass", "typed-dict"):
+                    record = node.get("schema", node)  # Its fields, after its `before` validators.
+                for step, part, item in _inside(node, data, config):
+                    told = info
+                    if part["type"] in _FIELDS and type(item) in (dict, list):
+                        told = cache(partial(self._info, record, part, data, config, strict, info))
+                    pending.append((path + step, part, item, config, record, told))
+
+    def _info(
+        self, record: Node, field: Node, data: Any, config: Any, strict: bool, outer: _Info
+    ) -> Any:
+        """Validate a record as far as one field, and return what its validators are told."""
+        from pydantic_core import SchemaValidator, core_schema
+
+        def stop(_: Any, info: Any) -> None:
+            raise _Reached(info)
+
+        if (key := (id(record), id(field))) not in self._stoppers:
+            stopping = {**field, "schema": core_schema.with_info_plain_validator_function(stop)}
+            schema = self._whole(_copied(record, {id(field): stopping}))
+            self._stoppers[key] = SchemaValidator(schema, config)
+        try:
+            with _within(outer), suppress(ValueError):  # A validator may have changed the data.
+                self._stoppers[key].validate_json(values.encode(data), strict=strict or None)
+        except _Reached as reached:
+            return reached.args[0]
+        return None
 
     def _fault(self, union: Node, data: Any, config: Node, strict: bool) -> str | None:
         members, text = _members(union), values.encode(data)
@@ -91,7 +132,7 @@ class Unions:
             told = [telling(member) for member in _members(union)]
             tagged = union["type"] == "tagged-union"
             choices = dict(zip(union["choices"], told, strict=True)) if tagged else told
-            schema = self._whole({**union, "choices": choices})
+            schema = _copied(self._whole({**union, "choices": choices}), {})
             self._choosers[id(union)] = SchemaValidator(schema, config)
         return self._choosers[id(union)]
 
@@ -99,7 +140,7 @@ class Unions:
         import pydantic
 
         if id(member) not in self._parsers:
-            schema = _copied(self._whole(member))
+            schema = _copied(self._whole(member), {})
             root = type("Root", (), {"__get_pydantic_core_schema__": lambda *_: schema})
             body = {"model_config": config, "__annotations__": {"root": root}}
             model = type("Member", (pydantic.RootModel,), {"__module__": __name__, **body})
@@ -122,11 +163,38 @@ def _core_schema(outline: Outline) -> Any:
     return pydantic.TypeAdapter(outline.annotation).core_schema
 
 
-def _copied(node: Any) -> Any:
-    """Pydantic changes a schema that it is given, and this one belongs to the host's classes."""
-    if type(node) is dict:
-        return {key: _copied(inner) for key, inner in node.items()}
-    return type(node)(map(_copied, node)) if type(node) in (list, tuple) else node
+def _copied(node: Any, swaps: dict[int, Node]) -> Any:
+    """Copy a schema for use outside its record, with `swaps` in place of the nodes of those ids.
+
+    Pydantic changes a schema that it is given, and this one belongs to the host's classes.
+    """
+    if type(node) in (list, tuple):
+        return type(node)(_copied(inner, swaps) for inner in node)
+    if type(node) is not dict:
+        return node
+    if node.get("type") == "with-info":
+        return {**node, "function": _informed(node["function"])}
+    return swaps.get(id(node)) or {key: _copied(inner, swaps) for key, inner in node.items()}
+
+
+@contextmanager
+def _within(info: _Info) -> Iterator[None]:
+    token = _INFO.set(info)
+    try:
+        yield
+    finally:
+        _INFO.reset(token)
+
+
+def _informed(validator: Callable[..., Any]) -> Callable[..., Any]:
+    """Outside a record, pydantic has no `info.data`. Give a validator what it had inside."""
+
+    @wraps(validator)
+    def informed(*arguments: Any) -> Any:
+        *others, info = arguments
+        return validator(*others, (_INFO.get()() or info) if info.data is None else info)
+
+    return informed
 
 
 def _members(union: Node) -> list[Node]:
@@ -168,7 +236,8 @@ def _inside_object(node: Node, data: Any, config: Node) -> Iterator[tuple[str, N
             except (LookupError, TypeError):
                 continue
             rest.pop(route[0], None)
-            yield "".join(f".{step}" for step in route), field["schema"], item
+            part = field if field.get("type") in _FIELDS else field["schema"]
+            yield "".join(f".{step}" for step in route), part, item
             break
     if other := node.get("values_schema") or node.get("extras_schema"):
         yield from ((f".{key[:100]}", other, item) for key, item in rest.items())
