@@ -113,6 +113,32 @@ def test_a_signal_just_as_the_call_is_sent_cancels_it_and_waits_for_its_write(mo
     assert shop.paid == [500]
 
 
+@pytest.mark.posix
+def test_a_signal_at_any_moment_of_a_call_hangs_nothing():
+    code = """
+import faulthandler, random, signal
+from remit import BlockingRuntime
+faulthandler.dump_traceback_later(60, exit=True)
+delays, armed, interrupted = random.Random(0), False, 0
+def interrupt(*_):
+    if armed:
+        raise KeyboardInterrupt
+signal.signal(signal.SIGALRM, interrupt)
+with BlockingRuntime() as runtime:
+    for _ in range(5000):
+        try:
+            armed = True
+            signal.setitimer(signal.ITIMER_REAL, delays.uniform(1e-6, 150e-6))
+            runtime.halts()
+            armed = False
+        except KeyboardInterrupt:
+            armed, interrupted = False, interrupted + 1
+        signal.setitimer(signal.ITIMER_REAL, 0)
+    print(runtime.halts(), interrupted > 0)
+"""
+    assert python(code).stdout == "[] True\n"
+
+
 def test_a_wrong_argument_raises_and_the_runtime_goes_on():
     with BlockingRuntime() as runtime:
         with pytest.raises(TypeError, match="by"):

@@ -68,10 +68,7 @@ else:
         "runtime": "Runtime",
         "tools.function": "Tool tool",
     }
-    __getattr__ = on_first_use(__name__, _HOMES)
-
-    def __dir__():
-        return __all__
+    __getattr__, __dir__ = on_first_use(__name__, _HOMES)
 
 
 __all__ = [

@@ -4,10 +4,11 @@ import asyncio
 import os
 import threading
 from collections.abc import Callable, Coroutine, Iterator
-from concurrent.futures import Future, InvalidStateError, wait
+from concurrent.futures import Future
 from contextlib import AbstractContextManager, AsyncExitStack, contextmanager, suppress
-from functools import wraps
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
+from functools import partial, wraps
+from queue import Empty, SimpleQueue
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack, cast
 
 from remit.agent import Agent
 from remit.core.errors import UsageError
@@ -183,15 +184,18 @@ class BlockingRuntime:
         self._check_process()
         if (thread := self._thread) is None:
             raise UsageError(_CLOSED)
-        ended, send = thread.prepare(start)
+        if threading.current_thread() is thread.thread:
+            raise UsageError(
+                "A sink or async tool cannot block on the runtime that is calling it. Make the "
+                "call from a sync tool, or after the run has returned."
+            )
+        errand = _Errand(start)
         interruption: BaseException | None = None
         while True:
             try:  # All of it is in here, since a signal can raise anywhere once the call has begun.
                 if interruption is not None:
                     token.interrupt(interruption)
-                send(interruption is not None)
-                while not ended.done():
-                    wait([ended], _BETWEEN_SIGNALS)
+                thread.see_through(errand, cancel=interruption is not None)
                 break
             except BaseException as error:
                 if token.forced:
@@ -199,11 +203,59 @@ class BlockingRuntime:
                 interruption = error
         if interruption is not None:
             raise interruption
-        return ended.result()
+        return errand.result()
 
     def _check_process(self) -> None:
         if (thread := self._thread) is not None and thread.process != os.getpid():
             raise UsageError(FORKED)
+
+
+class _Errand(Generic[T]):
+    """One call, which the loop makes for another thread.
+
+    It is no `Future`, whose lock a signal could leave with that thread for good.
+    """
+
+    def __init__(self, start: Callable[[], Coroutine[Any, Any, T]]) -> None:
+        self._start, self._context = start, blocking_context()
+        self._task: asyncio.Task[None] | None = None
+        self._ends: list[tuple[Any, BaseException | None]] = []
+        """Its result or its error. The first stands."""
+        self._bell: SimpleQueue[None] = SimpleQueue()
+
+    def begin(self, cancel: bool) -> None:
+        """On the loop, start it unless it has started, and then cancel it if that is asked."""
+        if self._task is None:
+            self._task = asyncio.create_task(self._call(), context=self._context)
+            self._task.add_done_callback(self.abandon)
+        if cancel:
+            self._task.cancel()
+
+    def abandon(self, _: object = None) -> None:
+        """Answer it, if it never got to run."""
+        if not self._ends:
+            self._end(None, UsageError(_CLOSED))
+
+    def wait(self) -> None:
+        while not self._ends:
+            with suppress(Empty):
+                self._bell.get(timeout=_BETWEEN_SIGNALS)
+
+    def result(self) -> T:
+        result, error = self._ends[0]
+        if error is not None:
+            raise error
+        return cast(T, result)
+
+    async def _call(self) -> None:
+        try:
+            self._end(await self._start(), None)
+        except BaseException as error:  # Even `SystemExit`, which would end the loop.
+            self._end(None, error)
+
+    def _end(self, result: object, error: BaseException | None) -> None:
+        self._ends.append((result, error))
+        self._bell.put(None)
 
 
 class _LoopThread:
@@ -211,53 +263,25 @@ class _LoopThread:
 
     def __init__(self, runtime: Runtime) -> None:
         self.process = os.getpid()
-        self._calls: set[Future[Any]] = set()
+        self._errands: set[_Errand[Any]] = set()
         self._done, self._ended = asyncio.Event(), False
         ready: Future[asyncio.AbstractEventLoop] = Future()
-        self._thread = threading.Thread(None, self._serve, "remit", [runtime, ready], daemon=True)
-        self._thread.start()
+        self.thread = threading.Thread(None, self._serve, "remit", [runtime, ready], daemon=True)
+        self.thread.start()
         self._loop = ready.result()
 
-    def prepare(
-        self, start: Callable[[], Coroutine[Any, Any, T]]
-    ) -> tuple[Future[T], Callable[[bool], None]]:
-        """Return a call's result to come, and a function that starts it unless it has started.
-
-        That function also cancels the call, if it is given `True`.
-        """
-        if threading.current_thread() is self._thread:
-            raise UsageError(
-                "A sink or async tool cannot block on the runtime that is calling it. Make the "
-                "call from a sync tool, or after the run has returned."
-            )
-        ended: Future[T] = Future()
-        tasks: list[asyncio.Task[None]] = []
-        context = blocking_context()
-
-        async def call() -> None:
-            try:
-                ended.set_result(await start())
-            except BaseException as error:  # Even `SystemExit`, which would end the loop.
-                ended.set_exception(error)
-
-        def begin(cancel: bool) -> None:
-            if not tasks:
-                tasks.append(self._loop.create_task(call(), context=context))
-                tasks[0].add_done_callback(lambda _: self._abandon(ended))
-            if cancel:
-                tasks[0].cancel()
-
-        def send(cancel: bool) -> None:
-            self._soon(lambda: begin(cancel))
-            if self._ended:
-                self._abandon(ended)
-
-        self._calls.add(ended)
-        return ended, send
+    def see_through(self, errand: _Errand[Any], *, cancel: bool) -> None:
+        """Have an errand run, and wait for its end. After an interruption, call this again."""
+        self._errands.add(errand)
+        self._soon(partial(errand.begin, cancel))
+        if self._ended:
+            errand.abandon()
+        errand.wait()
+        self._errands.discard(errand)
 
     def close(self) -> None:
         self._soon(self._done.set)
-        self._thread.join()
+        self.thread.join()
 
     def _serve(self, runtime: Runtime, ready: "Future[asyncio.AbstractEventLoop]") -> None:
         async def hold_open() -> None:
@@ -273,15 +297,9 @@ class _LoopThread:
             ready.set_exception(error)
         finally:
             self._ended = True
-            for ended in self._calls.copy():
-                self._abandon(ended)
+            for errand in self._errands.copy():
+                errand.abandon()
 
     def _soon(self, callback: Callable[[], object]) -> None:
         with suppress(RuntimeError):  # The loop has closed, and `_serve` answers every call.
             self._loop.call_soon_threadsafe(callback)
-
-    def _abandon(self, ended: Future[Any]) -> None:
-        """Answer a call that never got to run."""
-        self._calls.discard(ended)
-        with suppress(InvalidStateError):
-            ended.set_exception(UsageError(_CLOSED))

@@ -6,6 +6,7 @@ aiohttp is loaded by the first `Route`.
 import io
 import os
 import re
+import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
@@ -117,11 +118,7 @@ def _bypassed(url: SplitResult, proxies: Mapping[str, str]) -> bool:
 
 def default_trust() -> "SSLContext":
     """Return the system's CAs, or those in SSL_CERT_FILE and SSL_CERT_DIR. It blocks."""
-    return _trust(*_named_trust())
-
-
-def _named_trust() -> tuple[str | None, str | None]:
-    return os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR")
+    return _trust(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
 
 
 @cache
@@ -156,6 +153,8 @@ class Route:
 
     def __init__(self, scheme: str, proxy: str | None, tls: "SSLContext | None") -> None:
         """Load aiohttp and the trusted certificates, which blocks."""
+        # Importing aiohttp loads the default CAs. A copy from an earlier import may be out of date.
+        loads_trust = "aiohttp" not in sys.modules
         import aiohttp
         from yarl import URL
 
@@ -163,7 +162,7 @@ class Route:
         """What reading a response can raise."""
         self._proxy = URL(proxy) if proxy else None
         secure = "https" in (scheme, self._proxy and self._proxy.scheme)
-        if tls is None and secure and any(_named_trust()):  # aiohttp has loaded the system's.
+        if tls is None and secure and not loads_trust:
             tls = default_trust()
         self._tls: SSLContext | bool = tls or True
 

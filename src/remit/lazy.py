@@ -6,10 +6,12 @@ from importlib import import_module
 from typing import Any
 
 
-def on_first_use(package: str, homes: Mapping[str, str]) -> Callable[[str], Any]:
-    """Return a package's `__getattr__`. `homes` has each module's names, with spaces between.
+def on_first_use(
+    package: str, homes: Mapping[str, str]
+) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
+    """Return a package's `__getattr__` and `__dir__`. `homes` has each module's names, spaced.
 
-    Hide it from type checkers, which would take any misspelt name for an export.
+    Hide them from type checkers, which would take any misspelt name for an export.
     """
 
     def load(name: str) -> Any:
@@ -20,4 +22,4 @@ def on_first_use(package: str, homes: Mapping[str, str]) -> Callable[[str], Any]
                 return value
         raise AttributeError(f"module {package!r} has no attribute {name!r}")
 
-    return load
+    return load, lambda: sys.modules[package].__all__

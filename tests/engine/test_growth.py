@@ -51,11 +51,26 @@ async def test_a_cycle_of_approval_reads_and_describes_only_what_is_new(monkeypa
     assert len(described) <= 2 * cycles
 
 
-async def test_a_connection_that_outlasts_its_run_does_not_keep_the_run():
+class Asker:
+    async def propose(self, step):
+        return await step.model.ask("Well?")
+
+
+@pytest.mark.parametrize("opener", ["the run", "a proposer", "a tool"])
+async def test_a_connection_that_outlasts_its_run_does_not_keep_the_run(opener):
+    @tool
+    async def ask(ctx) -> str:
+        return (await ctx.model.using(model).ask("Well?")).text
+
     with ModelServer(["Hi"]) as server:
         model = OpenAIChat("m", base_url=server.base_url, api_key="k")
+        agent = {
+            "the run": Agent("a", model=model),
+            "a proposer": Agent("a", model=model, proposer=Asker()),
+            "a tool": Agent("a", model=ScriptedProvider([call("ask"), "Hi"]), tools=[ask]),
+        }[opener]
         async with Runtime() as runtime:
-            run = await runtime.run(Agent("a", model=model), "Go.")
+            run = await runtime.run(agent, "Go.")
             await asyncio.sleep(0)
             gc.collect()
             cases = [one.case_id for one in gc.get_objects() if type(one) is CaseState]

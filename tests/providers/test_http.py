@@ -170,6 +170,24 @@ async def test_an_authority_is_trusted_through_a_context(tls_server, authority):
     assert (await ask(at(tls_server, ssl_context=context))).text == "Hi"
 
 
+@pytest.mark.parametrize(
+    ("first", "said"),
+    [("", "completed 0"), ("import aiohttp; del os.environ['SSL_CERT_FILE']", "failed 1")],
+)
+def test_a_new_process_trusts_what_its_environment_names_now(tls_server, authority, first, said):
+    with authority.cert_pem.tempfile() as path:
+        code = f"""
+import os
+os.environ["SSL_CERT_FILE"] = {path!r}
+{first}
+from remit import Agent, http
+from remit.providers import OpenAIChat
+run = Agent("a", model=OpenAIChat("m", base_url={tls_server.base_url!r})).run_sync("Hi.")
+print(run.status, http._trust.cache_info().misses)  # How often the CAs were loaded a second time.
+"""
+        assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == said
+
+
 async def test_https_goes_through_the_proxy_which_sees_no_key(tls_server, authority, monkeypatch):
     port = int(tls_server.url.rpartition(":")[2])
     async with tunnel(port) as (proxy_port, heads):

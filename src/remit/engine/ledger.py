@@ -12,7 +12,7 @@ from remit.core.journal import chain
 from remit.core.journal import records as r
 from remit.core.journal.chain import SALT_BYTES
 from remit.core.journal.fold import apply, follow
-from remit.core.journal.index import NO_PREMISES, Premises, index, index_note
+from remit.core.journal.index import NO_PREMISES, Premises, index, index_spend
 from remit.core.journal.state import CaseState
 from remit.core.values import from_micros, to_micros
 from remit.ports.cancel import outlast, wake
@@ -176,7 +176,7 @@ class Ledger:
         case, batch = self.case, Batch(entries, sync, previous=self._head, premises=premises)
         dated, micros = [*notes], to_micros(now)
         for record, _ in notes:
-            index_note(batch, record)
+            index_spend(batch, record)
         for record in records:
             index(batch, case, record, run_id, now)
             dated.append((record, micros))

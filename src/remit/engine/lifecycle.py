@@ -63,8 +63,6 @@ async def execute(services: Services, call: Call, above: Budget | None = None) -
                 tell.emit(events.RunStarted, name, ex.case.case_id, resumed)
             result = await _with_connections(ex, call)
         finally:
-            if isinstance(call.model, BoundModel):
-                call.model.let_go()
             call.stopping, call.model = True, None
             with suppress(JournalError), call.interrupts.journal_scope():
                 await services.journal.release(owner)

@@ -18,7 +18,7 @@ else:
         "providers.openai_responses": "OpenAIResponses",
         "providers.strings": "from_string",
     }
-    __getattr__ = on_first_use(__name__, _HOMES)
+    __getattr__, __dir__ = on_first_use(__name__, _HOMES)
 
 __all__ = [
     "Anthropic",

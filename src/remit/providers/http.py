@@ -1,11 +1,11 @@
-"""The HTTP exchange that every wire shares. Importing this loads aiohttp."""
+"""The HTTP exchange that every wire shares."""
 
 import asyncio
 import ssl
 from collections.abc import Mapping
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
-import aiohttp
 from msgspec.structs import replace
 from yarl import URL
 
@@ -14,6 +14,9 @@ from remit.ports.resources import Resources
 from remit.providers.endpoint import Endpoint
 from remit.providers.faults import MAX_ERROR_BYTES, WireFault, read_fault
 
+if TYPE_CHECKING:
+    from aiohttp import ClientResponse
+
 _SHORT_BODY_SECONDS = 2
 
 
@@ -21,7 +24,7 @@ class Exchange:
     """Posts to one endpoint, and reads what goes wrong as a `WireFault`."""
 
     def __init__(self, endpoint: Endpoint, tls: ssl.SSLContext | None) -> None:
-        """Read the proxy variables and the trusted certificates, which blocks."""
+        """Load aiohttp, the proxy variables and the trusted certificates, which blocks."""
         self._endpoint = endpoint
         self._url = URL(endpoint.url)
         self._route = http.Route(endpoint.scheme, endpoint.find_proxy(), tls)
@@ -33,7 +36,7 @@ class Exchange:
 
     async def post(
         self, resources: Resources, headers: Mapping[str, str], body: bytes, url: str = ""
-    ) -> aiohttp.ClientResponse | tuple[WireFault, bool]:
+    ) -> "ClientResponse | tuple[WireFault, bool]":
         """Return a successful response, or the fault and whether the call may have been billed."""
         if self._hangs_up:
             headers = {**headers, "connection": "close"}
@@ -70,14 +73,14 @@ class Exchange:
                         return await self._short_body(response)
         return b""
 
-    async def _short_body(self, response: aiohttp.ClientResponse) -> bytes:
+    async def _short_body(self, response: "ClientResponse") -> bytes:
         body = bytearray()
         deadline = asyncio.get_running_loop().time() + _SHORT_BODY_SECONDS
         while len(body) < MAX_ERROR_BYTES and (block := await self.read(response, deadline)):
             body += block
         return bytes(body[:MAX_ERROR_BYTES])
 
-    async def _refusal(self, response: aiohttp.ClientResponse) -> WireFault:
+    async def _refusal(self, response: "ClientResponse") -> WireFault:
         fault = read_fault(await self._short_body(response), response.status, response.headers)
         message = f"HTTP {response.status}"
         if response.status < 400:
@@ -86,7 +89,7 @@ class Exchange:
             message += " (no key was sent to this address; pass api_key=)"
         return replace(fault, message=f"{message}: {fault.message}".rstrip(": "))
 
-    async def read(self, response: aiohttp.ClientResponse, deadline: float | None) -> bytes:
+    async def read(self, response: "ClientResponse", deadline: float | None) -> bytes:
         """Return the next block, or nothing if the body ended, broke or outlasted the deadline."""
         try:
             if deadline is None or response.content.is_eof():

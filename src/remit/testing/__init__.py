@@ -18,7 +18,7 @@ else:
         "testing.policy": "policy_test",
         "testing.regression": "RegressionReport regression_test",
     }
-    __getattr__ = on_first_use(__name__, _HOMES)
+    __getattr__, __dir__ = on_first_use(__name__, _HOMES)
 
 __all__ = [
     "CaseResult",

@@ -19,7 +19,7 @@ else:
         "tools.mcp": "MCP OAuth",
         "tools.shell.port": "Shell",
     }
-    __getattr__ = on_first_use(__name__, _HOMES)
+    __getattr__, __dir__ = on_first_use(__name__, _HOMES)
 
 __all__ = [
     "MCP",

@@ -52,7 +52,7 @@ def in_doubt(case: CaseState, obstacle: str = "") -> r.Stopped:
     why = receipt.reason if receipt else "How it ended could not be recorded"
     said = [f"Nobody knows whether {request.proposal.action} happened: {why.rstrip('.')}."]
     if receipt and receipt.may_continue:
-        said.append("It may still be running, so no reconciler can say that it did not.")
+        said.append("It may still be running, so no reconciler can say that it did not happen.")
     if obstacle:
         said.append(obstacle)
     said.append(

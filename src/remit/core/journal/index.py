@@ -131,11 +131,11 @@ def index(batch: Batch, case: CaseState, record: r.Record, run_id: str, at: date
             if status is Status.IN_DOUBT and case.writing and case.writing.intent:
                 _claim(batch, "effect", case.writing.intent.effect_id)
         case _:
-            index_note(batch, record)
+            index_spend(batch, record)
 
 
-def index_note(batch: Batch, record: r.Record) -> None:
-    """The same for a note, which needs no case: only a spend changes anything."""
+def index_spend(batch: Batch, record: r.Record) -> None:
+    """Add what a record of spend changes, which needs no case. No other note changes anything."""
     if type(record) is r.Returned and (record.draws or record.unmarks):
         batch.draws = [*batch.draws, *record.draws]
         batch.unmarks = [*batch.unmarks, *record.unmarks]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from contextvars import ContextVar
 from typing import Any, TypeVar, overload
+from weakref import ref
 
 from typing_extensions import TypeForm
 
@@ -14,8 +15,8 @@ from remit.core.messages import Message, Prompt, Turn
 from remit.core.schemas.output import Output
 from remit.core.usage import Tokens
 from remit.engine.model.meter import Asking, Meter
-from remit.engine.model.outer import Outer, outer_runs
-from remit.engine.run.interrupts import ENDED, Interrupted, Interrupts
+from remit.engine.model.outer import Outer, outer_runs, still_there
+from remit.engine.run.interrupts import Interrupts
 from remit.ports import Model, Provider, ProviderError, ToolSpec
 
 current_model: ContextVar["BoundModel"] = ContextVar("remit.current_model")
@@ -27,10 +28,10 @@ class charged_to:
 
     def __init__(self, model: Model) -> None:
         assert isinstance(model, BoundModel)
-        self._model, self._outer = model, Outer(model._meter, model._step, model._interrupts)
+        self._model, self._outer = model, Outer(model._meter_ref, model._step, model._interrupts)
 
     def __enter__(self) -> None:
-        above = [one for one in outer_runs.get() if not one.meter.closed]
+        above = [one for one in outer_runs.get() if one.open_meter()]
         self._tokens = current_model.set(self._model), outer_runs.set((self._outer, *above))
 
     def __exit__(self, *_: object) -> None:
@@ -45,18 +46,13 @@ class BoundModel:
     def __init__(
         self, meter: Meter, step: int, interrupts: Interrupts, provider: Provider | None = None
     ) -> None:
-        self._open: Meter | None = meter
+        self._meter_ref = ref(meter)
+        """It is weak, since a pooled connection keeps the context that opened it, and so this."""
         self._step, self._interrupts, self._provider = step, interrupts, provider
 
     @property
     def _meter(self) -> Meter:
-        if self._open is None:
-            raise Interrupted(ENDED)
-        return self._open
-
-    def let_go(self) -> None:
-        """Forget the run. A pooled connection keeps the context it was opened in, and so this."""
-        self._open = None
+        return still_there(self._meter_ref)
 
     async def ask(
         self,

@@ -5,12 +5,12 @@ of its calls is also reserved and settled in every outer run, on that run's own 
 """
 
 import asyncio
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
 from contextvars import Context, ContextVar, copy_context
 from functools import partial
-from typing import Protocol, TypeAlias
+from typing import Protocol, TypeAlias, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -25,6 +25,7 @@ from remit.engine.run.interrupts import ENDED, Interrupted, Interrupts
 from remit.engine.run.ownership import Displaced, Ownership
 from remit.ports import Journal, ModelRequest, Provider
 
+M = TypeVar("M")
 outer_runs: ContextVar["tuple[Outer, ...]"] = ContextVar("remit.outer_runs", default=())
 """The runs whose tools or proposers the current code is inside, innermost first."""
 _blocked: ContextVar[tuple[object, ...]] = ContextVar("remit.blocked_loops", default=())
@@ -62,14 +63,30 @@ class Lender(Protocol):
     def repay(self, provider: Provider, called: Called, ending: Ending) -> None: ...
 
 
+def still_there(meter: Callable[[], M | None]) -> M:
+    """Return the meter behind a weak reference, which is gone once its call has ended."""
+    if (found := meter()) is None:
+        raise Interrupted(ENDED)
+    return found
+
+
 class Outer(Struct, eq=False):
     """One step of an outer run. Its methods are for the inner run, on any thread."""
 
-    meter: Lender
+    _meter_ref: Callable[[], Lender | None]
     _step: int
     _interrupts: Interrupts
     waits: bool = True
     """Whether the tool is still running. A run that it has left behind outlives the outer."""
+
+    @property
+    def meter(self) -> Lender:
+        return still_there(self._meter_ref)
+
+    def open_meter(self) -> Lender | None:
+        """Return the meter, unless its call has ended."""
+        meter = self._meter_ref()
+        return None if meter is None or meter.closed else meter
 
     async def is_in(self, journal: Journal) -> bool:
         ownership = self.meter.ownership
@@ -121,7 +138,7 @@ class Outer(Struct, eq=False):
         raise Interrupted(ENDED)
 
     def settle(self, provider: Provider, called: Called, ending: Ending) -> None:
-        self._soon(partial(self.meter.repay, provider, called, ending))
+        self._soon(lambda: self.meter.repay(provider, called, ending))
 
     def report(self, record: Reported, listed_under: str | None) -> None:
         own = Reported(self._step, record.tokens, record.cost_micro_usd, listed_under=listed_under)
@@ -150,8 +167,10 @@ Loan: TypeAlias = tuple[Outer, Called]
 class Outers:
     """All the runs that one run works inside, innermost first."""
 
-    def __init__(self, run_id: str, runs: Sequence[Outer], alongside: Collection[Outer]) -> None:
-        """Those `alongside` are in the run's own journal."""
+    def __init__(
+        self, run_id: str, runs: Mapping[Outer, Lender], alongside: Collection[Outer]
+    ) -> None:
+        """Holding `runs` keeps their meters. Those `alongside` are in the run's own journal."""
         self._runs = runs
         self._alongside = alongside
         self._listed_under: dict[Outer, str] = {}
@@ -163,7 +182,7 @@ class Outers:
 
     @classmethod
     async def of(cls, run_id: str, journal: Journal) -> "Outers":
-        runs = [one for one in outer_runs.get() if not one.meter.closed]
+        runs = {one: meter for one in outer_runs.get() if (meter := one.open_meter())}
         others = [one for one in runs if one.meter.ownership.run_id != run_id]
         return cls(run_id, runs, [one for one in others if await one.is_in(journal)])
 
@@ -194,4 +213,4 @@ class Outers:
             outer.report(record, self._listed_under.get(outer))
 
 
-NO_OUTERS = Outers("", (), ())
+NO_OUTERS = Outers("", {}, ())

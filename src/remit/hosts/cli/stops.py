@@ -174,7 +174,7 @@ def _by_command(run: Report) -> bool:
 
 
 def how_to_resume(run: Report, *, workers: bool = True) -> str:
-    """`workers` is false if more than the run's status is known, and they would leave it alone."""
+    """Say what can take a run further. Give `workers=False` if no worker would take it."""
     workers = workers and (run.status is None or run.status.waiting)
     if run.place is not None:
         return "The agent runs its own tools. It goes on by making the same call again."
