@@ -1,11 +1,13 @@
 """Unions, paths and validators, as arguments and as answers."""
 
+import gc
 import json
 from collections import OrderedDict, deque
 from dataclasses import dataclass, field, make_dataclass
 from datetime import date, datetime
 from decimal import Decimal
 from ipaddress import IPv4Address
+from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Generic, Literal, NamedTuple, NotRequired, TypedDict, TypeVar
 
@@ -14,6 +16,7 @@ import pydantic
 import pytest
 import typing_extensions
 from msgspec import Meta, Struct
+from pydantic_core import SchemaValidator
 
 from remit import Agent, BlockingRuntime, Rule, Rulebook, Runtime, UsageError, tool
 from remit.core.schemas.output import Output
@@ -447,6 +450,71 @@ def test_a_deep_tree_of_models_is_checked_without_trying_every_path():
     assert answer(Minus, good).model_dump() == good
     with pytest.raises(ValueError, match='unknown key "right"'):
         answer(Minus, bad)
+
+
+def test_a_new_path_through_a_recursive_union_keeps_nothing():
+    def validators_after(paths):
+        for path in paths:
+            data = None
+            for op in (*path, "-"):
+                data = {"op": op, "left": data}
+            output.parse(json.dumps(data))
+        gc.collect()
+        return sum(type(one) is SchemaValidator for one in gc.get_objects())
+
+    output = Output(Minus)
+    assert validators_after(product("+-", repeat=2)) == validators_after(product("+-", repeat=5))
+
+
+@pytest.mark.parametrize("depth", [5, 60])
+def test_a_deep_fault_is_told_once_and_found_in_quadratic_work(depth):
+    visits = []
+
+    class Link(pydantic.BaseModel):
+        # From left to right, pydantic itself visits each link once.
+        next: "Link | Tail | NoFlight" = pydantic.Field(union_mode="left_to_right")
+        size: int = 0
+
+        def model_post_init(self, _):
+            visits.append(None)
+            if len(visits) > (depth + 4) ** 2:
+                pytest.fail("too much work")  # Pydantic would catch a failed assertion.
+
+    class Tail(pydantic.BaseModel):
+        next: Link | NoFlight = pydantic.Field(union_mode="left_to_right")
+
+    Link.model_rebuild()
+    data = {"next": {}, "size": "big"}
+    for _ in range(depth):
+        data = {"next": data}
+    with pytest.raises(ValueError) as refused:
+        answer(Link, data)
+    assert str(refused.value).count("In `") == 1
+    assert f"In `${'.next' * depth}`: as Link, Input should be a valid integer" in str(
+        refused.value
+    )
+
+
+def test_a_fault_in_an_inner_union_still_names_the_outer_member_that_was_meant():
+    with pytest.raises(ValueError, match=r'In `\$.item`: .*unknown key "price".*valid integer'):
+        answer(Box[NoFlight | Stuck] | Box[Flight], {"item": {"price": "350"}})
+
+
+def test_a_member_may_not_coerce_what_the_schema_offers_for_its_rival():
+    class Quote(pydantic.BaseModel):
+        price: str
+
+    first = Annotated[Flight | Quote, pydantic.Field(union_mode="left_to_right")]
+    with pytest.raises(ValueError, match="valid integer"):
+        argument(tuple[Booking, first], [{"day": "2027-03-04"}, {"price": "350"}])
+
+
+def test_a_field_that_the_schema_hides_is_not_set_through_a_rival():
+    class Staff(pydantic.BaseModel):
+        price: pydantic.json_schema.SkipJsonSchema[int] = 0
+
+    with pytest.raises(ValueError, match='unknown key "price"'):
+        answer(Staff | Flight, {"price": 350})
 
 
 class Booking(pydantic.BaseModel):

@@ -94,6 +94,20 @@ class Adapted:
         """Whether a validator hands pydantic Python values, of which strictness takes no text as
         a date and no list as a set."""
 
+    def parse(self, text: bytes, data: Any, *, strict: bool = False) -> tuple[Any, bool]:
+        """Return the value of `text`, already read as `data`, and whether strict mode made it.
+
+        Unless `strict`, data that fits the schema need not also pass pydantic's strict mode.
+        """
+        misfit = self.misfit(data) if self.leaves_json or self.is_lazy else None
+        if misfit and self.is_lazy:
+            raise ValueError(misfit)
+        strict = strict or misfit is not None or not self.leaves_json
+        try:
+            return self.decode(text, strict=strict), strict
+        except ValueError as error:
+            raise ValueError(f"{misfit}; {error}" if misfit else str(error)) from None
+
     def decode(self, text: bytes, *, strict: bool = True) -> Any:
         import pydantic
 

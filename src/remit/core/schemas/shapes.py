@@ -2,8 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from copy import deepcopy
-from decimal import Decimal
-from functools import partial
 from typing import Annotated, Any, Protocol
 
 import msgspec
@@ -17,8 +15,8 @@ from remit.core.schemas.describing import described, order_defaults, texts
 from remit.core.schemas.fields import is_field_info
 from remit.core.schemas.libraries import Adapted, Library, library_for, msgspec_codec
 from remit.core.schemas.outlines import outline_of
-from remit.core.schemas.showing import SCALARS, is_ordinary, shown
-from remit.core.schemas.strays import Ignored, stray_key
+from remit.core.schemas.showing import SCALARS, check_decimals, is_ordinary, shown
+from remit.core.schemas.strays import stray_key
 
 REQUIRED: Any = object()
 _EMPTY = (list, dict, set, frozenset, tuple, str, int)
@@ -47,7 +45,7 @@ class Shape:
             from remit.core.schemas.unions import Unions, has_rivals
 
             if has_rivals(outline):
-                self._unions = Unions(outline, partial(Shape, where=where, library=library))
+                self._unions = Unions(outline)
         if b'"uniqueItems"' in text:
             order_defaults(self.schema, self.schema.get("$defs", {}))
         self.ordinary = library == "msgspec" and is_ordinary(outline)
@@ -68,50 +66,28 @@ class Shape:
             schema, self._decode, library = composed.schema, composed.decode, "composed"
         return schema, library
 
-    def parse(self, text: bytes | Raw, data: Any, *, strict: bool = False) -> Any:
-        """Return the typed value of JSON `text`, already read as `data`. Raises `ValueError`.
-
-        Unless `strict`, data that fits the schema need not also pass pydantic's strict mode.
-        """
+    def parse(self, text: bytes | Raw, data: Any) -> Any:
+        """Return the typed value of JSON `text`, already read as `data`. Raises `ValueError`."""
         try:
             if self._adapted is None:
                 value = self._decode(bytes(text))
             else:
-                value = self._by_pydantic(self._adapted, bytes(text), data, strict)
+                value, strict = self._adapted.parse(bytes(text), data)
+                if self._unions:
+                    self._unions.check(data, strict=strict)
         except (msgspec.DecodeError, ArithmeticError) as error:
             raise ValueError(str(error)) from None
         if self._has_decimals:
-            _check_decimals(values.plain(value) if self.ordinary else shown(value))
+            check_decimals(values.plain(value) if self.ordinary else shown(value))
         if self._checks_itself:
             return value
         if self._has_fields and (
             stray := stray_key(data, self.schema, self.schema.get("$defs", {}))
         ):
-            raise Ignored(stray)
+            raise ValueError(stray)
         if self._constraints.at:
             self._constraints.check(value)
         return value
-
-    def _by_pydantic(self, adapted: Adapted, text: bytes, data: Any, strict: bool) -> Any:
-        misfit = adapted.misfit(data) if adapted.leaves_json or adapted.is_lazy else None
-        if misfit and adapted.is_lazy:
-            raise ValueError(misfit)
-        strict = strict or misfit is not None or not adapted.leaves_json
-        try:
-            value = adapted.decode(text, strict=strict)
-        except ValueError as error:
-            raise ValueError(f"{misfit}; {error}" if misfit else str(error)) from None
-        if self._unions:
-            self._unions.check(data, strict=strict)
-        return value
-
-
-def _check_decimals(data: Any) -> None:
-    if isinstance(data, Decimal) and not (data.is_finite() and abs(data.adjusted()) < 300):
-        raise ValueError(f"{data!s:.40} is not a usable number")
-    if isinstance(data, dict | list | tuple):
-        for item in data.values() if isinstance(data, dict) else data:
-            _check_decimals(item)
 
 
 class Arguments(Struct, frozen=True):

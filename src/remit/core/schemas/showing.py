@@ -38,6 +38,15 @@ def shown(value: Any) -> Any:
     return value if type(value) in SCALARS else Viewer().show(value)
 
 
+def check_decimals(data: Any) -> None:
+    """Raise `ValueError` if shown data holds a decimal that is not finite or is out of range."""
+    if isinstance(data, Decimal) and not (data.is_finite() and abs(data.adjusted()) < 300):
+        raise ValueError(f"{data!s:.40} is not a usable number")
+    if isinstance(data, dict | list | tuple):
+        for item in data.values() if isinstance(data, dict) else data:
+            check_decimals(item)
+
+
 class Viewer:
     """One walk over a value."""
 

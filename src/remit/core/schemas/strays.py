@@ -11,10 +11,6 @@ _Seen: TypeAlias = dict[tuple[int, int], str | None]
 """What each union made of each value. Without it, the work doubles at each level of a tree."""
 
 
-class Ignored(ValueError):
-    """A library accepted a value by ignoring some of it."""
-
-
 def stray_key(data: Any, schema: Schema, defs: Schema, seen: _Seen | None = None) -> str | None:
     """Name a key in `data` that `schema` has no place for."""
     if "$ref" in schema:

@@ -9,13 +9,13 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache, partial, reduce, wraps
 from operator import getitem
-from typing import Any, Protocol, TypeAlias
+from typing import Any, TypeAlias
 
 from remit.core import values
-from remit.core.errors import UsageError
-from remit.core.schemas.libraries import nodes_of
+from remit.core.schemas.libraries import Adapted, nodes_of
 from remit.core.schemas.outlines import Outline
-from remit.core.schemas.strays import Ignored
+from remit.core.schemas.showing import check_decimals, shown
+from remit.core.schemas.strays import stray_key
 
 Node: TypeAlias = dict[str, Any]
 """A part of a core schema."""
@@ -23,6 +23,8 @@ _UNIONS = ("union", "tagged-union")
 _WRAPPED = ("schema", "json_schema", "strict_schema", "arguments_schema")
 _SCALARS = ("none", "bool", "int", "float", "decimal", "str", "literal", "enum", "date", "datetime")
 _FIELDS = ("model-field", "dataclass-field", "typed-dict-field")
+_NO_CONFIG: Node = {}
+"""One object, since validators are kept by the id of their config."""
 _Info: TypeAlias = Callable[[], Any]
 """Finds a field's `ValidationInfo`. That validates its record again, so it waits until asked."""
 _INFO: ContextVar[_Info] = ContextVar("info", default=lambda: None)
@@ -34,39 +36,76 @@ def has_rivals(outline: Outline) -> bool:
     return any(map(_is_contested, nodes_of(_core_schema(outline))))
 
 
-class Parser(Protocol):
-    def parse(self, text: bytes, data: Any, *, strict: bool) -> Any: ...
-
-
 class _Reached(Exception):
     """Stops pydantic at a field, and carries that field's `ValidationInfo`."""
+
+
+class _Member:
+    """One member of a union, as a type of its own."""
+
+    def __init__(self, schema: Node, config: Node) -> None:
+        import pydantic
+
+        root = type("Root", (), {"__get_pydantic_core_schema__": lambda *_: schema})
+        body = {"__module__": __name__, "model_config": config, "__annotations__": {"root": root}}
+        self._adapted, described = None, b""
+        with suppress(Exception):  # The schema hides it.
+            self._adapted = Adapted(type("Member", (pydantic.RootModel,), body))
+            described = values.encode(self._adapted.schema)
+        self.has_fields, self._has_decimals = (
+            b'"properties"' in described,
+            b'"decimal"' in described,
+        )
+
+    def judge(self, text: bytes, data: Any, strict: bool) -> tuple[str | None, bool]:
+        """Return what it would ignore, and whether it was strict. Raises `ValueError`."""
+        if self._adapted is None:
+            return "the schema offers no such value", strict
+        value, strict = self._adapted.parse(text, data, strict=strict)
+        if self._has_decimals:
+            check_decimals(shown(value))
+        schema = self._adapted.schema
+        return stray_key(data, schema, schema.get("$defs", {})) if self.has_fields else None, strict
 
 
 class Unions:
     """Parses the member that each union chose alone, to see that it has a place for everything."""
 
-    def __init__(self, outline: Outline, parser_of: Callable[[Any], Parser]) -> None:
-        self._root, self._parser_of = _core_schema(outline), parser_of
+    def __init__(self, outline: Outline) -> None:
+        self._root = _core_schema(outline)
         self._definitions = {one["ref"]: one for one in self._root.get("definitions", ())}
-        self._stoppers: dict[tuple[int, int], Any] = {}
-        self._choosers: dict[int, Any] = {}
-        self._parsers: dict[int, Parser] = {}
+        self._stoppers: dict[tuple[int, int, int], Any] = {}
+        self._choosers: dict[tuple[int, int], Any] = {}
+        self._members: dict[tuple[int, int], _Member] = {}
 
     def check(self, data: Any, *, strict: bool) -> None:
-        """Raise `Ignored` if a union has accepted its part of `data` by ignoring some of it."""
-        pending: list[tuple[str, Node, Any, Node, Node, _Info]]
-        pending = [("$", self._root, data, {}, {}, _INFO.get())]
+        """Raise `ValueError` if a union has accepted its part of `data` by ignoring some of it."""
+        faults: list[tuple[str, str, Iterator[str]]] = []
+        pending: list[tuple[str, Node, Any, Node, Node, _Info, bool]]
+        pending = [("$", self._root, data, _NO_CONFIG, {}, lambda: None, strict)]
         while pending:
-            path, node, data, config, record, info = pending.pop()
+            path, node, data, config, record, info, strict = pending.pop()
             if type(data) not in (dict, list):
                 continue
             if node["type"] == "definition-ref":
                 node = self._definitions[node["schema_ref"]]
-                pending.append((path, node, data, config, record, info))
+                pending.append((path, node, data, config, record, info, strict))
             elif _is_contested(node):
+                text, inside = values.encode(data), strict
                 with _within(info):
-                    if fault := self._fault(node, data, config, strict):
-                        raise Ignored(fault if path == "$" else f"In `{path}`: {fault}")
+                    if (chosen := self._choose(node, text, config, strict)) is None:
+                        continue
+                    member = self._member(chosen, config)
+                    try:
+                        fault, inside = member.judge(text, data, strict)
+                    except ValueError as error:
+                        fault = str(error)
+                if fault:
+                    pending.clear()  # All that is left is to see whether its cause is deeper.
+                    meant = self._meant(node, chosen, data, config, info, strict)
+                    faults.append((path, f"as {self._name(chosen)}, {fault}", meant))
+                if member.has_fields:
+                    pending.append((path, chosen, data, config, record, info, inside))
             else:
                 config = node.get("config", config)
                 if node["type"] in ("model", "dataclass", "typed-dict"):
@@ -75,7 +114,13 @@ class Unions:
                     told = info
                     if part["type"] in _FIELDS and type(item) in (dict, list):
                         told = cache(partial(self._info, record, part, data, config, strict, info))
-                    pending.append((path + step, part, item, config, record, told))
+                    pending.append((path + step, part, item, config, record, told, strict))
+        if faults:
+            # The innermost union has the cause, but the outermost may have the member meant.
+            # If they are the same union, its rivals are used up the first time.
+            path, fault, meant = faults[-1]
+            said = [(path, [*meant, fault]), (faults[0][0], [*faults[0][2]])]
+            raise ValueError(". ".join(_placed(at, "; or ".join(why)) for at, why in said if why))
 
     def _info(
         self, record: Node, field: Node, data: Any, config: Any, strict: bool, outer: _Info
@@ -86,7 +131,7 @@ class Unions:
         def stop(_: Any, info: Any) -> None:
             raise _Reached(info)
 
-        if (key := (id(record), id(field))) not in self._stoppers:
+        if (key := (id(record), id(field), id(config))) not in self._stoppers:
             stopping = {**field, "schema": core_schema.with_info_plain_validator_function(stop)}
             schema = self._whole(_copied(record, {id(field): stopping}))
             self._stoppers[key] = SchemaValidator(schema, config)
@@ -97,55 +142,39 @@ class Unions:
             return reached.args[0]
         return None
 
-    def _fault(self, union: Node, data: Any, config: Node, strict: bool) -> str | None:
-        members, text = _members(union), values.encode(data)
-
-        def refusal(member: Node) -> ValueError | None:
+    def _meant(
+        self, union: Node, chosen: Node, data: Any, config: Node, info: _Info, strict: bool
+    ) -> Iterator[str]:
+        """Say why each rival of the chosen member is invalid: the model may have meant it."""
+        for rival in _members(union) if union["type"] == "union" else ():
             try:
-                self._parser(member, config).parse(text, data, strict=strict)
-            except UsageError:
-                return Ignored("the schema offers no such value")
+                with _within(info):
+                    if rival is not chosen:
+                        self._member(rival, config).judge(values.encode(data), data, strict)
             except ValueError as error:
-                return error
-            return None
+                yield f"as {self._name(rival)}, {error}"
 
-        try:
-            chosen = self._chooser(union, config).validate_json(text, strict=strict or None)
-        except ValueError:  # No member accepts it, so a validator outside the union has changed it.
-            return None
-        if (fault := refusal(chosen)) is None:
-            return None
-        refusals = [(one, fault if one is chosen else refusal(one)) for one in members]
-        meant = [(one, why) for one, why in refusals if why and not isinstance(why, Ignored)]
-        if union["type"] == "tagged-union" or not meant:
-            return str(fault)
-        return "; or ".join(f"as {self._name(one)}, {why}" for one, why in meant)
-
-    def _chooser(self, union: Node, config: Any) -> Any:
-        """Return a validator that chooses as the union does, and gives the member for the value."""
+    def _choose(self, union: Node, text: bytes, config: Any, strict: bool) -> Any:
+        """Return the member that pydantic takes, or `None` if a validator has changed the data."""
         from pydantic_core import SchemaValidator, core_schema
 
         def telling(member: Node) -> Any:
             return core_schema.no_info_after_validator_function(lambda _: member, member)
 
-        if id(union) not in self._choosers:
+        if (key := (id(union), id(config))) not in self._choosers:
             told = [telling(member) for member in _members(union)]
             tagged = union["type"] == "tagged-union"
             choices = dict(zip(union["choices"], told, strict=True)) if tagged else told
             schema = _copied(self._whole({**union, "choices": choices}), {})
-            self._choosers[id(union)] = SchemaValidator(schema, config)
-        return self._choosers[id(union)]
+            self._choosers[key] = SchemaValidator(schema, config)
+        with suppress(ValueError):
+            return self._choosers[key].validate_json(text, strict=strict or None)
+        return None
 
-    def _parser(self, member: Node, config: Node) -> Parser:
-        import pydantic
-
-        if id(member) not in self._parsers:
-            schema = _copied(self._whole(member), {})
-            root = type("Root", (), {"__get_pydantic_core_schema__": lambda *_: schema})
-            body = {"model_config": config, "__annotations__": {"root": root}}
-            model = type("Member", (pydantic.RootModel,), {"__module__": __name__, **body})
-            self._parsers[id(member)] = self._parser_of(model)
-        return self._parsers[id(member)]
+    def _member(self, node: Node, config: Node) -> _Member:
+        if (key := (id(node), id(config))) not in self._members:
+            self._members[key] = _Member(_copied(self._whole(node), {}), config)
+        return self._members[key]
 
     def _whole(self, node: Node) -> Any:
         return {"type": "definitions", "schema": node, "definitions": [*self._definitions.values()]}
@@ -155,6 +184,10 @@ class Unions:
         if "cls" in node:
             return str(node["cls"].__name__)
         return self._name(node["schema"]) if "schema" in node else str(node["type"])
+
+
+def _placed(path: str, fault: str) -> str:
+    return fault if path == "$" else f"In `{path}`: {fault}"
 
 
 def _core_schema(outline: Outline) -> Any:
