@@ -16,6 +16,7 @@ import pydantic
 import pytest
 import typing_extensions
 from msgspec import Meta, Struct
+from pydantic.alias_generators import to_camel
 from pydantic_core import SchemaValidator
 
 from remit import Agent, BlockingRuntime, Rule, Rulebook, Runtime, UsageError, tool
@@ -432,6 +433,14 @@ def test_a_class_that_two_models_give_different_aliases_is_refused():
     leg = {"LEG": {"price": 1}}
     loud, quiet = argument(both_holding(LoudLeg), [{"IT": leg}, {"it": leg}])
     assert loud.it == quiet.it == LoudLeg(Flight(price=1))
+
+
+def test_a_class_whose_aliases_are_its_own_names_can_be_in_any_model():
+    class Point(typing_extensions.TypedDict):
+        x: int
+
+    kind = tuple[model(Point, alias_generator=to_camel), pydantic.create_model("Plain", it=Point)]
+    assert [one.it for one in argument(kind, [{"it": {"x": 1}}] * 2)] == [{"x": 1}] * 2
 
 
 class Plus(pydantic.BaseModel):

@@ -171,7 +171,7 @@ def _check_keys(nodes: list[dict[str, Any]]) -> None:
     aliases: dict[str, list[Any]] = {}
     for node in (*nodes, *nodes_of(own)):
         if node.get("type") in ("dataclass", "typed-dict") and "ref" in node and "cls" in node:
-            found = [field.get("validation_alias") for field in _own_fields(node)]
+            found = _keys(node)
             if aliases.setdefault(node["ref"], found) != found:
                 raise TypeError(
                     f"{node['cls'].__name__} takes different aliases from the models that hold "
@@ -179,11 +179,12 @@ def _check_keys(nodes: list[dict[str, Any]]) -> None:
                 )
 
 
-def _own_fields(node: dict[str, Any]) -> list[dict[str, Any]]:
+def _keys(node: dict[str, Any]) -> list[Any]:
     while "fields" not in node or node["type"] == "dataclass":  # That lists only their names.
         node = node["schema"]
     found: Any = node["fields"]
-    return list(found.values() if isinstance(found, dict) else found)
+    named = found.items() if isinstance(found, dict) else ((one["name"], one) for one in found)
+    return [field.get("validation_alias", name) for name, field in named]
 
 
 def _leaves_json(node: dict[str, Any]) -> bool:
