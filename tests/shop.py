@@ -83,3 +83,8 @@ class Gate:
 
 async def explode():
     raise ConnectionError("the line dropped")
+
+
+def other_tasks():
+    """Return the loop's tasks, but for the one by which an open runtime looks for cancellations."""
+    return {one for one in asyncio.all_tasks() if one.get_name() != "remit cancellations"}

@@ -7,7 +7,7 @@ from remit.events import ChildFinished, ChildStarted, RunFinished, TextDelta
 from remit.ports import Tokens
 from remit.rules import arg, fresh, result
 from remit.testing import ScriptedProvider, call, turn
-from tests.shop import REFUND, Gate, answers, explode
+from tests.shop import REFUND, Gate, answers, explode, other_tasks
 
 ASK = call("clerk", task="Refund it.")
 RULES = Rulebook(
@@ -161,7 +161,7 @@ async def test_a_background_child_can_be_stopped(runtime, stuck):
 
 @pytest.mark.parametrize("ending", ["completed", "cancelled", "failed"])
 async def test_the_root_ends_only_after_its_children(runtime, stuck, ending):
-    (gate, tools), token, tasks = stuck, CancelToken(), asyncio.all_tasks()
+    (gate, tools), token, tasks = stuck, CancelToken(), other_tasks()
     root = agent("boss", [ASK, call("sync"), *["Done."] * (ending != "failed")], *tools)
     running = asyncio.create_task(runtime.run(root, "Go.", cancel=token))
     await gate.reached.wait()
@@ -170,7 +170,7 @@ async def test_the_root_ends_only_after_its_children(runtime, stuck, ending):
         assert not running.done()
         gate.opened.set() if ending == "completed" else token.cancel()
     run = await running
-    assert (run.status, run.children[1].status, asyncio.all_tasks()) == (ending, ending, tasks)
+    assert (run.status, run.children[1].status, other_tasks()) == (ending, ending, tasks)
 
 
 async def test_a_childs_doubt_is_the_roots(runtime, shop):

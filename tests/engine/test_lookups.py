@@ -14,7 +14,7 @@ from remit.rules import Allowance, Kind
 from remit.testing import ScriptedProvider, call, crash_test
 from remit.tools import MCP
 from tests.engine.store import ANA, DAY, LOOKUPS, OWNS, refund
-from tests.shop import Gate, answers, history
+from tests.shop import Gate, answers, history, other_tasks
 from tests.tools.servers import HERE
 
 REFUND = call("refund", order_id="1001", cents=100)
@@ -148,7 +148,7 @@ async def test_one_that_is_oversized_or_has_bad_arguments_is_unknown(runtime, st
 @pytest.mark.parametrize("stuck_at", ["1001", "p2"])
 @pytest.mark.parametrize("by_token", [True, False])
 async def test_cancelling_cuts_them_off_and_decides_nothing(runtime, store, stuck_at, by_token):
-    gate, token, tasks = Gate(), CancelToken(), len(asyncio.all_tasks())
+    gate, token, tasks = Gate(), CancelToken(), len(other_tasks())
     store.on_read = lambda ctx, name: gate() if name == stuck_at else asyncio.sleep(0)
     agent = store.agent(Rule(when=f"({RETURNED}) otherwise true"), [REFUND], lookups=PARCELS)
     task = asyncio.create_task(runtime.run(agent, "Go.", run_id="r", cancel=token))
@@ -157,7 +157,7 @@ async def test_cancelling_cuts_them_off_and_decides_nothing(runtime, store, stuc
     await asyncio.wait([task])
     run = await runtime.show("r")
     assert (run.status, run.effects, store.paid) == ("cancelled", (), [])
-    assert len(asyncio.all_tasks()) == tasks
+    assert len(other_tasks()) == tasks
 
 
 async def test_too_many_are_refused_before_they_are_made(runtime, store):

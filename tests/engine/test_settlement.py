@@ -10,7 +10,7 @@ from remit import Agent, CancelToken, Limits, Runtime, tool
 from remit.events import EffectFinished, EffectStarted, RunFinished, TextDelta
 from remit.ports import Finish, Text
 from remit.testing import ScriptedProvider, call
-from tests.shop import Gate
+from tests.shop import Gate, other_tasks
 
 SCRIPT = [["Let me ", "look.", call("lookup"), call("lookup")], call("refund", cents=1), "Done."]
 
@@ -27,7 +27,7 @@ def assert_settled(run, events):
 async def test_stopping_at_every_event_settles_and_can_be_resumed(runtime, shop, how):
     whole = []
     await runtime.run(agent := shop.free_agent(SCRIPT), "Go.", sink=whole.append)
-    tasks = asyncio.all_tasks()
+    tasks = other_tasks()
     for stop_at in range(1, len(whole) - 1):
         token, events = CancelToken(), []
         shop.paid.clear()
@@ -40,7 +40,7 @@ async def test_stopping_at_every_event_settles_and_can_be_resumed(runtime, shop,
         run = await runtime.run(agent, "Go.", sink=sink, cancel=token)
         assert run.status == ("cancelled" if how == "token" else "failed")
         assert_settled(run, events)
-        assert asyncio.all_tasks() == tasks
+        assert other_tasks() == tasks
         run = await runtime.resume(agent, run.run_id)
         done = [e for e in run.effects if (e.action, e.status) == ("refund", "performed")]
         assert (run.output, len(shop.paid)) == ("Done.", len(done))

@@ -48,7 +48,7 @@ class Cancellations:
     def _begin(self) -> None:
         self._timer = None
         if self._live:
-            self._looking = asyncio.create_task(self._look())
+            self._looking = asyncio.create_task(self._look(), name="remit cancellations")
 
     async def _look(self) -> None:
         asked: Collection[str] = ()
