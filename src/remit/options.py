@@ -102,9 +102,9 @@ def hookup_of(options: Mapping[str, Any], known: type, own: Limits) -> Hookup:
     sink = hookup.sink
     if sink is not None and (not callable(sink) or inspect.iscoroutinefunction(sink)):
         raise UsageError("sink= takes a plain function. To await between events, use stream().")
-    if not isinstance(hookup.cancel, CancelToken | None):
+    if hookup.cancel is not None and not isinstance(hookup.cancel, CancelToken):
         raise UsageError("cancel= takes a remit.CancelToken.")
-    if not isinstance(hookup.limits, Limits | None):
+    if hookup.limits is not None and not isinstance(hookup.limits, Limits):
         raise UsageError("limits= takes a remit.Limits, or changes such as {'steps': 100}.")
     return hookup
 

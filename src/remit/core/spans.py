@@ -5,7 +5,7 @@ from datetime import timedelta
 from decimal import Decimal
 
 _SECONDS = {"d": 86_400, "h": 3_600, "m": 60, "s": 1}
-_PART = re.compile(
+_PART = (
     r"([0-9]{1,6}(?:\.[0-9]{1,6})?) *(d(?:ays?)?|h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?"
     r"|s(?:ec(?:ond)?s?)?) *"
 )
@@ -13,9 +13,9 @@ _PART = re.compile(
 
 def span_of(text: str) -> timedelta | None:
     """Return the length that a text spells, if it spells one."""
-    if not 0 < len(text := text.strip().lower()) <= 80 or _PART.sub("", text):
+    if not 0 < len(text := text.strip().lower()) <= 80 or re.sub(_PART, "", text):
         return None
-    seconds = sum(Decimal(count) * _SECONDS[unit[0]] for count, unit in _PART.findall(text))
+    seconds = sum(Decimal(count) * _SECONDS[unit[0]] for count, unit in re.findall(_PART, text))
     return timedelta(microseconds=int(seconds * 10**6))
 
 

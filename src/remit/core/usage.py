@@ -8,6 +8,7 @@ from typing import Any, TypeAlias, TypeVar
 from msgspec import Struct
 
 K = TypeVar("K")
+_STEP, _COUNTS = attrgetter("step"), attrgetter("counts")
 
 
 class Tokens(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -163,16 +164,18 @@ class Spending:
             self._steps[step] = _step_usage(step, labels, self._by_step.get(step, NOTHING))
         self._changed.clear()
         steps, whole = dict(self._steps), self._whole
-        for step, row in _added({}, self._unanswered.values(), attrgetter("step")).items():
+        for step, row in _added({}, self._unanswered.values(), _STEP).items():
             whole = add_up([whole, row])
             steps[step] = _step_usage(step, labels, add_up([self._by_step.get(step, NOTHING), row]))
         return Usage(steps=tuple(map(steps.__getitem__, sorted(steps))), **figures(whole))
 
     def _take_in(self) -> None:
+        if not self._new:
+            return
         new, self._new = self._new, []
-        self._whole = add_up([self._whole, *(spend.counts for spend in new)])
-        self._changed.update(spend.step for spend in new)
-        _added(self._by_step, new, attrgetter("step"))
+        self._whole = add_up([self._whole, *map(_COUNTS, new)])
+        self._changed.update(map(_STEP, new))
+        _added(self._by_step, new, _STEP)
         _added(self._by_day, new, _day_and_model)
 
 

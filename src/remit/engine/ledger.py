@@ -235,8 +235,7 @@ class Ledger:
     def _advance(self, entries: Sequence[chain.Entry]) -> None:
         for entry in entries:
             self.size += RECORD_BYTES + len(entry.body or b"")
-        if entries:
-            self._seq, self._head = entries[-1].seq, entries[-1].hash
+            self._seq, self._head = entry.seq, entry.hash
         if self._waiters:
             self._wake()
 

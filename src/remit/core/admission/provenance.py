@@ -29,7 +29,7 @@ MAX_VALUES = 1000
 """An argument with more distinct values than this is not traced, and so is not trusted."""
 
 _OPENERS = f"{OPENERS}$\u00a3\u00a5\u20ac"
-_CLOSERS = re.compile(f"(?:['\u2019]s)?[{re.escape(CLOSERS)}]{{0,8}}(?:\\s|\\Z)")
+_CLOSERS = f"(?:['\u2019]s)?[{re.escape(CLOSERS)}]{{0,8}}(?:\\s|\\Z)"
 _NUMBER = re.compile(r"-?\d+(?:\.\d+)?")
 _DISTINCTIVE = 8
 """From this length, a value is recognised in arguments however it is spaced or punctuated."""
@@ -171,7 +171,7 @@ def _stands_alone(task: str, start: int, end: int) -> bool:
     """Whether a stretch is whole tokens: only quotes and the like part it from white space."""
     before = task[max(0, start - 8) : start].rstrip(_OPENERS)
     starts = before[-1].isspace() if before else start <= 8
-    return starts and _CLOSERS.match(task, end) is not None
+    return starts and re.compile(_CLOSERS).match(task, end) is not None
 
 
 def _vouched(

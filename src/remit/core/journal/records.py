@@ -44,7 +44,7 @@ def draw_id(run_id: str, call: int) -> str:
     return f"{run_id}#{call}"
 
 
-class Commission(Struct, frozen=True, omit_defaults=True):
+class Commission(Struct, frozen=True, omit_defaults=True, gc=False):
     """Who a run works for, and on which case. The host sets it, and a model never can."""
 
     case_id: str

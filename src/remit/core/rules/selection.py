@@ -14,12 +14,11 @@ from remit.core.values import MISSING, dig
 OPENERS = "\"'`([{<*\u2018\u201c\u00ab"
 CLOSERS = "\"'`)]}>*\u2019\u201d\u00bb.,;:!?"
 _LISTS = (list, tuple, set, frozenset)
-_LINK = re.compile(
-    r"[^.][.\u3002][^\W\d_][\w-]"  # A domain, an email address or a file.
+_LINK = (
+    r"(?i)[^.][.\u3002][^\W\d_][\w-]"  # A domain, an email address or a file.
     r"|\d[.\u3002]\d{1,3}[.\u3002]\d"  # An IP address.
     r"|[A-Za-z]:[^*_]|[/\\]{2}|\]\("  # A scheme, a host without one, or Markdown's link.
-    r"|&#|&\w{2,9};|%2e",  # An escape that could spell any of those.
-    re.IGNORECASE,
+    r"|&#|&\w{2,9};|%2e"  # An escape that could spell any of those.
 )
 
 
@@ -71,7 +70,7 @@ def links(text: str) -> Iterator[str]:
     for word in text.split():
         bare = word.lstrip(OPENERS).rstrip(CLOSERS)
         # Browsers drop what is invisible in a domain, and read its wide letters as plain ones.
-        if _LINK.search(unadorned("".join(filter(str.isprintable, bare)))):
+        if re.search(_LINK, unadorned("".join(filter(str.isprintable, bare)))):
             yield bare
 
 

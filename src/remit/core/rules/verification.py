@@ -10,6 +10,7 @@ from remit.core.rules.terms import CASE
 from remit.core.values import MISSING, dig, encode
 
 About = Mapping[str, tuple[str, str] | None]
+_NO_SUBJECTS: Mapping[str, str] = {}
 
 
 def subjects_of(action: str, scene: Scene) -> About:
@@ -17,9 +18,11 @@ def subjects_of(action: str, scene: Scene) -> About:
     return {kind: scene.subject(kind) for kind in scene.rulebook.rule(action).proves}
 
 
-def subjects_named(scene: Scene) -> dict[str, str]:
+def subjects_named(scene: Scene) -> Mapping[str, str]:
     """Return, for each keyed template, the subject that the request names, if it names one."""
-    return {one: name for one in scene.rulebook.keyed_subjects if (name := scene.fill(one))}
+    if not (templates := scene.rulebook.keyed_subjects):
+        return _NO_SUBJECTS
+    return {one: name for one in templates if (name := scene.fill(one))}
 
 
 def verify(action: str, scene: Scene, before: About | None) -> tuple[Evidence, ...]:

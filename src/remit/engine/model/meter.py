@@ -48,7 +48,7 @@ CHARS_PER_TOKEN = 3
 """Low for prose, so that the estimate errs towards compacting."""
 
 
-class Asking(Struct, frozen=True):
+class Asking(Struct, frozen=True, gc=False):
     """Whom one question to a model is for."""
 
     step: int

@@ -20,7 +20,7 @@ LEAVING_SECONDS = 5
 """How long a call that is leaving still waits for its proposer, whose answer is paid for."""
 
 
-class Job(Struct, frozen=True, kw_only=True):
+class Job(Struct, frozen=True, kw_only=True, gc=False):
     """What the host asks a new run to do. All of it is stored."""
 
     task: Prompt
