@@ -24,7 +24,7 @@ from remit.core.status import Status
 from remit.engine import authorizing, decisions
 from remit.engine.definition import Definition
 from remit.engine.door import Door
-from remit.engine.gate import Reply, reply_of
+from remit.engine.gate import Reply, proposal_of, reply_of
 from remit.engine.lifecycle import execute
 from remit.engine.run.call import Call, Hookup, Job
 from remit.engine.run.opening import start
@@ -44,7 +44,6 @@ from remit.ports import (
     Guard,
     Ids,
     Journal,
-    Proposal,
     Rates,
     Tracer,
 )
@@ -271,13 +270,14 @@ class Runtime:
         Args:
             agent: Supplies the tools and the rules. It needs no model.
             action: The tool's name.
-            arguments: A mapping, or JSON text as the model wrote it.
+            arguments: JSON text as the model wrote it, or a mapping. Either is checked afresh, so
+                prefer the model's own to what your framework has parsed.
             key: Identifies this call within its case, as the model's call id does. Submitting the
                 same key again, from any process, continues the same call and never repeats it.
             task: What the user asked for. Give it if the rules check where an argument came from.
         """
         check_name("key=", key)
-        proposal = _proposal(action, arguments)
+        proposal = proposal_of(_definition(agent), action, arguments)
         name = values.digest([_definition(agent).name, options.get("case"), key])
         run_id, job, hookup = self._plan(agent, task, {**options, "run_id": f"run_{name[:20]}"})
         launch = self._launcher(agent, run_id, replace(job, proposal=proposal), hookup)
@@ -314,7 +314,7 @@ class Runtime:
         if not isinstance(storable("place=", place), str):
             raise UsageError(f"place= takes text, not a {type(place).__name__}.")
         _, job, hookup = self._plan(agent, task, {**options, "run_id": key})
-        job = replace(job, proposal=_proposal(action, arguments), place=place)
+        job = replace(job, proposal=proposal_of(agent.definition, action, arguments), place=place)
         effect_id = authorizing.effect_id_of(agent.name, str(case_id), key)
         hookup, reply = replace(hookup, authorizes=effect_id, revive=False), None
         async with self._door.use() as services:
@@ -581,13 +581,6 @@ async def _close(services: Services, *, owns_journal: bool) -> None:
     finally:
         if owns_journal:
             await services.journal.aclose()
-
-
-def _proposal(action: str, arguments: Mapping[str, Any] | str) -> Proposal:
-    if not isinstance(arguments, str):
-        arguments = values.canonical(storable("The arguments", arguments)).decode()
-    storable("The proposal", proposal := Proposal(action, arguments))
-    return proposal
 
 
 def _definition(agent: Agent[Any]) -> Definition:

@@ -1,8 +1,13 @@
 import asyncio
+from datetime import date
+from decimal import Decimal
+from functools import partial
+from typing import Annotated
 
 import pytest
+from pydantic import AfterValidator, BaseModel, Field, SecretStr
 
-from remit import Agent, Limits, Rule, Rulebook, UsageError
+from remit import Agent, Limits, Rule, Rulebook, UsageError, tool
 from remit.providers import Anthropic
 from remit.rules import performed
 from remit.testing import call
@@ -95,3 +100,77 @@ async def test_only_a_run_that_asks_a_model_needs_a_key_and_prices_to_resume(run
     assert ((await runtime.resume(agent, reply.run.run_id)).status, shop.paid) == ("completed", [5])
     with pytest.raises(UsageError, match="needs prices"):
         await runtime.resume(agent, await runtime.enqueue(agent, "Go."))
+
+
+class InDollars(BaseModel):
+    amount: Annotated[int, AfterValidator(lambda dollars: dollars * 100)]
+
+
+class Rehearsed(BaseModel):
+    dry_run: bool = Field(False, exclude=True)
+
+
+class Locked(BaseModel):
+    pin: SecretStr
+
+
+class Card(BaseModel):
+    card_id: str = Field(alias="cardId")
+    valid_to: date
+    tags: set[str]
+    limit: Decimal
+
+
+class Bare(BaseModel):
+    amount: int
+
+
+class Noted(Bare):
+    note: str = ""
+
+
+def taking(kind, received):
+    def pay(how):
+        received.append(how)
+
+    pay.__annotations__["how"] = kind
+    return Agent("a", tools=[tool(pay)])
+
+
+@pytest.mark.parametrize("way", ["propose", "authorize"])
+@pytest.mark.parametrize("parsed", [InDollars(amount=5), Rehearsed(dry_run=True), Locked(pin="1")])
+async def test_an_object_that_would_change_on_its_way_to_the_tool_raises(runtime, way, parsed):
+    for kind, given in (type(parsed), parsed), (list[type(parsed)], [parsed]):
+        with pytest.raises(UsageError, match=r'"how" is a .* as the model wrote them'):
+            await getattr(runtime, way)(taking(kind, []), "pay", {"how": given}, key="1", case="c")
+    assert await runtime.journal.read("c") == []
+
+
+CARD = Card(cardId="c", valid_to=date(2030, 1, 1), tags={"b", "a"}, limit=Decimal("1.50"))
+
+
+@pytest.mark.parametrize(
+    ("kind", "given", "expected"),
+    [
+        (Card, CARD, CARD),
+        (Noted, Bare(amount=5), Noted(amount=5)),
+        (dict[str, int], Bare(amount=5), {"amount": 5}),
+        (list[float], (1, 2.5), [1.0, 2.5]),
+        (str, date(2030, 1, 1), "2030-01-01"),
+        (InDollars, {"amount": 5}, InDollars(amount=5)),
+    ],
+)
+async def test_an_object_that_survives_reaches_the_tool(runtime, kind, given, expected):
+    reply = await runtime.propose(taking(kind, received := []), "pay", {"how": given}, key="1")
+    assert (reply.status, received) == ("performed", [expected])
+
+
+@pytest.mark.parametrize(("way", "status"), [("propose", "performed"), ("authorize", "authorized")])
+async def test_a_key_stands_for_its_arguments_however_they_are_spelt(runtime, way, status):
+    agent = taking(dict[str, int], received := [])
+    submit = partial(getattr(runtime, way), agent, "pay", key="1", case="c")
+    spellings = '{"how":{"a":1,"b":2}}', '{"how": {"b": 2, "a": 1}}', {"how": {"a": 1, "b": 2}}
+    assert [(await submit(one)).status for one in spellings] == [status] * 3
+    assert len(received) == (way == "propose")
+    with pytest.raises(UsageError, match="another"):
+        await submit('{"how": {"a": true, "b": 2}}')

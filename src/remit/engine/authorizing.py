@@ -9,6 +9,7 @@ from itertools import count
 from msgspec.structs import replace
 
 from remit.core import values
+from remit.core.admission.repeats import same_proposal
 from remit.core.errors import UsageError
 from remit.core.journal.records import Receipt
 from remit.core.journal.state import CaseState
@@ -29,8 +30,9 @@ def run_id_of(case: CaseState, agent: str, job: Job, effect_id: str) -> str:
     """Return the run that this key was authorized in, or that waits with this request, or a new."""
     if request := case.effects.get(effect_id):
         was = case.runs[request.run_id].started
-        asked_then = was.proposal, was.place, was.commission.principal, was.commission.context
-        if asked_then != (job.proposal, job.place, job.principal, job.context):
+        then = was.place, was.commission.principal, was.commission.context
+        now = job.place, job.principal, job.context
+        if then != now or not same_proposal(was.proposal, job.proposal):
             raise UsageError("That key was authorized for another request. Give each call its own.")
         return request.run_id
     asked = [agent, case.case_id, job.principal, job.context, job.scope, job.proposal, job.place]

@@ -1,5 +1,6 @@
 """One proposal from an outside loop. It is a run like any other, whose proposer has one idea."""
 
+from collections.abc import Mapping
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -7,13 +8,16 @@ from msgspec.structs import replace
 
 from remit.core import values
 from remit.core.attachments import with_labels
+from remit.core.checks import storable
+from remit.core.errors import UsageError
 from remit.core.journal.endings import for_a_model
 from remit.core.messages import Attachment
 from remit.core.results import Approval, Run
 from remit.core.schemas.output import Output
+from remit.core.schemas.showing import shown
 from remit.core.status import Status
 from remit.engine.definition import Definition
-from remit.ports import Proposal, Step, Turn
+from remit.ports import Action, Proposal, Step, Turn
 
 
 class Reply(Struct, frozen=True):
@@ -52,6 +56,45 @@ class Reply(Struct, frozen=True):
 
 def _attachments_of(run: Run[str]) -> tuple[Attachment, ...]:
     return tuple(one for effect in run.effects for one in effect.attachments)
+
+
+def proposal_of(agent: Definition, action: str, arguments: Mapping[str, Any] | str) -> Proposal:
+    """Return what a host gives as a proposal, or raise `UsageError` if it cannot stand as one."""
+    if isinstance(arguments, str):
+        text = arguments
+    else:
+        text = values.canonical(stored := storable("The arguments", arguments)).decode()
+        if stored != arguments and action in agent.actions:  # They hold more than plain JSON.
+            _check_objects(agent.actions[action], arguments, stored, text)
+    storable("The proposal", proposal := Proposal(action, text))
+    return proposal
+
+
+def _check_objects(
+    action: Action, given: Mapping[str, Any], stored: Mapping[str, Any], text: str
+) -> None:
+    """Serialising an object and validating it again can convert a value twice, or lose a field."""
+    try:
+        received = action.signature.parse(text).data
+        objects = {name: shown(one) for name, one in given.items() if one != stored[name]}
+    except Exception:
+        return  # Admission refuses it, and says why.
+    for name, one in objects.items():
+        if not _survives(one, received.get(name)):
+            raise UsageError(
+                f'The argument "{name}" is a {type(given[name]).__name__} that would not reach '
+                f"{action.name} as it is, since it is written as JSON and validated again. Pass "
+                "the arguments as the model wrote them, before your framework parsed them."
+            )
+
+
+def _survives(given: Any, received: Any) -> bool:
+    """Whether nothing is changed or lost. The tool's own types may add defaults."""
+    if isinstance(given, dict) and isinstance(received, dict):
+        return all(key in received and _survives(one, received[key]) for key, one in given.items())
+    if isinstance(given, list | tuple) and isinstance(received, list | tuple):
+        return len(given) == len(received) and all(map(_survives, given, received))
+    return bool(given == received) or values.canonical(given) == values.canonical(received)
 
 
 class _Once(Struct, frozen=True):

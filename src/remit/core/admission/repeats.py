@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
+from remit.core import values
 from remit.core.admission.earlier import arguments_of
 from remit.core.admission.validation import Valid
 from remit.core.admission.verdicts import Refuse
 from remit.core.journal.state import CaseState, RequestState, RunState
+from remit.core.messages import Proposal
 from remit.core.schemas.shapes import parse_object
 
 
@@ -21,6 +23,16 @@ def repeated(case: CaseState, run: RunState, request: RequestState, valid: Valid
             stands = "has just ended" if other.answer else "already waits"
             return Refuse(f"The same request for {name} {stands}. A notice tells how it ends.")
     return None
+
+
+def same_proposal(one: Proposal | None, other: Proposal | None) -> bool:
+    """Whether two differ at most in the spacing and order of their JSON."""
+    if one is None or other is None or one == other:
+        return one == other
+    with suppress(ValueError):
+        first, second = (values.canonical(parse_object(each.arguments)) for each in (one, other))
+        return (one.action, first) == (other.action, second)
+    return False
 
 
 def _in_hand(case: CaseState, run: RunState) -> Iterator[RequestState]:

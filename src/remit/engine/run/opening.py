@@ -6,6 +6,7 @@ from functools import partial
 from math import inf
 from time import monotonic
 
+from remit.core.admission.repeats import same_proposal
 from remit.core.errors import UsageError
 from remit.core.journal import records as r
 from remit.core.journal.index import key
@@ -157,7 +158,7 @@ def _check_same(run: RunState, job: Job, agent: str) -> None:
         "context": started.commission.context == job.context,
         "inputs": job.inputs in (None, started.inputs),
         "session": started.session == job.session,
-        "proposal": started.proposal == job.proposal,
+        "proposal": same_proposal(started.proposal, job.proposal),
         "history": started.history == job.history,
         "scope": started.scope == job.scope,
         "place": started.place == job.place,

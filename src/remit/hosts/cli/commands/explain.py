@@ -77,7 +77,7 @@ def _grounds(found: checking.Explanation) -> Iterator[Line]:
         yield [(f"The lookup {one.name} ({one.action} {views.given(one.arguments)}) {came}", "dim")]
     for draw in found.draws:
         pool = f"{draw.allowance} for {draw.key}" if draw.key else draw.allowance
-        yield [(f"It draws {draw.amount} on {pool}, which has {draw.left} left.", "dim")]
+        yield [(f"It would draw {draw.amount} on {pool}, which has {draw.left} left.", "dim")]
 
 
 def _action(
