@@ -69,6 +69,8 @@ class Line:
         self.silent = False
         """Whether it drops all that clients send."""
         self.dropped = asyncio.Event()
+        self.unheard = asyncio.Event()
+        """Set once the server has answered a client that was cut off."""
         self.cuts, self._url, self._tasks, self._ends = 0, url, [], []
         self._port, self._stranded = urlsplit(url).port, []
 
@@ -108,5 +110,7 @@ class Line:
         async def down():
             while (data := await from_server.read(2**16)) and not to_client.is_closing():
                 to_client.write(data)
+            if data:
+                self.unheard.set()
 
         self._tasks += [asyncio.create_task(up()), asyncio.create_task(down())]

@@ -57,6 +57,7 @@ async def test_a_backend_that_now_serves_someone_else_is_not_ended(postgres_url)
             [backend] = sql(postgres_url, HOLDERS)
             line.cut_after = b"pg_advisory_unlock"
             await journal.release(released)
+            await line.unheard.wait()  # The pooler would drop a backend that was still at work.
             line.heal()
             both = await asyncio.to_thread(backends, stack, url, 2)
             others = {db.execute("SELECT pg_backend_pid()").fetchone(): db for db in both}
