@@ -16,7 +16,7 @@ from remit.core.admission.grounds import aged
 from remit.core.admission.halts import halt_on
 from remit.core.admission.requests import lookups_in, shares_in
 from remit.core.admission.scenes import scene_of
-from remit.core.admission.states import approval_stage, write_in_doubt
+from remit.core.admission.states import approvals_at, write_in_doubt
 from remit.core.errors import UsageError, describe, suggest
 from remit.core.journal.fold import fold
 from remit.core.journal.index import key
@@ -202,8 +202,7 @@ async def refusals(
 
 def _unused(case: CaseState, run: RunState, now: datetime) -> list[ApprovalState]:
     """Return the approvals whose requests a resume would judge as they were asked."""
-    asked = (one.approval for member in run.tree() for one in member.open if one.approval)
-    return [one for one in asked if approval_stage(case, one, now) in ("waiting", "approved")]
+    return list(approvals_at(case, run, now, "waiting", "approved"))
 
 
 async def _standing_of(
@@ -211,11 +210,8 @@ async def _standing_of(
 ) -> Standing | None:
     """Judge an approval's request again, unless that takes a lookup which was not recorded."""
     run, request, asked = case.runs[approval.run_id], case.request_of(approval), approval.asked
-    name, rulebook, arguments = (
-        request.proposal.action,
-        case.rulebook_of(run),
-        arguments_of(request),
-    )
+    name, rulebook = request.proposal.action, case.rulebook_of(run)
+    arguments = arguments_of(request)
     revisions = {**asked.revisions, **case.revisions}
     scene = scene_of(case, run, rulebook, revisions, now, arguments, request=request)
     scene.candid, scene.lookups = True, Lookups(asked.lookups)

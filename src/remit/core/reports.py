@@ -153,7 +153,7 @@ def request_of(case: CaseState, request: RequestState) -> Request:
 
 def pending_of(case: CaseState, run: RunState, now: datetime) -> tuple[Approval, ...]:
     """Return the approvals that wait for a decision, of the run and of its children."""
-    waiting = approvals_at("waiting", case, run, now)
+    waiting = approvals_at(case, run, now, "waiting")
     return tuple(approval_of(case, one.asked.id) for one in waiting if is_pending(case, one, now))
 
 
@@ -246,8 +246,8 @@ def _reason(case: CaseState, run: RunState, now: datetime, halts: Collection[str
         return run.stopped.reason
     if (halt := run.stopped.halt) and halts is not None and halt not in halts:
         return f"{halt} has been lifted. It can go on only when it is resumed."
-    if expired := next(approvals_at("expired", case, run, now), None):
+    if expired := next(approvals_at(case, run, now, "expired"), None):
         return f"{expired.asked.id} has expired. Resume the run to ask again."
-    if any(approvals_at("waiting", case, run, now)) or run.stopped.status is Status.HALTED:
+    if any(approvals_at(case, run, now, "waiting")) or run.stopped.status is Status.HALTED:
         return "Some of what it waits for has been decided. It can go on only when it is resumed."
     return f"{_READY[run.stopped.status]} It can go on only when it is resumed."

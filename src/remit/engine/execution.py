@@ -47,4 +47,4 @@ class Execution(Struct, frozen=True, kw_only=True):
         return self.ownership.ledger.case.runs[self.ownership.run_id]
 
     def request(self, number: int) -> RequestState:
-        return self.ownership.ledger.case.runs[self.ownership.run_id].numbered[number - 1]
+        return self.run.request(number)

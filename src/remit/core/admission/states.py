@@ -36,12 +36,12 @@ def approval_stage(case: CaseState, approval: ApprovalState, now: datetime) -> A
 
 
 def approvals_at(
-    stage: ApprovalStage, case: CaseState, run: RunState, now: datetime
+    case: CaseState, run: RunState, now: datetime, *stages: ApprovalStage
 ) -> Iterator[ApprovalState]:
-    """Yield the approvals of a run's open requests, and its children's, that are at a stage."""
+    """Yield the approvals of a run's open requests, and its children's, at any of some stages."""
     for member in run.tree():
         for request in member.open:
-            if request.approval and approval_stage(case, request.approval, now) == stage:
+            if request.approval and approval_stage(case, request.approval, now) in stages:
                 yield request.approval
 
 
@@ -85,7 +85,7 @@ def _awaits_people(case: CaseState, run: RunState, now: datetime) -> bool:
     firsts = (member.open[0] for member in asking if member.open)
     asked = [one.approval for one in firsts if one.approval and not one.intent]
     stages = {approval_stage(case, one, now) for one in asked}
-    return stages == {"waiting"} and not any(approvals_at("amended", case, run, now))
+    return stages == {"waiting"} and not any(approvals_at(case, run, now, "amended"))
 
 
 def run_stage(

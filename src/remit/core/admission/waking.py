@@ -31,7 +31,7 @@ def due_at(
     if stopped.status is Status.IN_DOUBT:  # A reconciler or a resend may yet tell.
         return run.updated_at + FIRST_PAUSE
     return min(
-        (one.asked.expires_at for one in approvals_at("waiting", case, run, now)), default=None
+        (one.asked.expires_at for one in approvals_at(case, run, now, "waiting")), default=None
     )
 
 
@@ -59,7 +59,7 @@ def is_for_workers(case: CaseState, run: RunState, now: datetime) -> bool:
     """Whether a worker that has its agent would take a run up, once its wait is over."""
     if not run.unfinished or run.only_authorizes:
         return False
-    return not is_left_to_caller(run) or any(approvals_at("waiting", case, run, now))
+    return not is_left_to_caller(run) or any(approvals_at(case, run, now, "waiting"))
 
 
 def pause(failures: int) -> timedelta:

@@ -52,10 +52,8 @@ class _Member:
         with suppress(Exception):  # The schema hides it.
             self._adapted = Adapted(type("Member", (pydantic.RootModel,), body))
             described = values.encode(self._adapted.schema)
-        self.has_fields, self._has_decimals = (
-            b'"properties"' in described,
-            b'"decimal"' in described,
-        )
+        self.has_fields = b'"properties"' in described
+        self._has_decimals = b'"decimal"' in described
 
     def judge(self, text: bytes, data: Any, strict: bool) -> tuple[str | None, bool]:
         """Return what it would ignore, and whether it was strict. Raises `ValueError`."""

@@ -179,11 +179,8 @@ class Budget:
 
         The last two arguments are for an inner run's call: see `Outer.reserve`.
         """
-        ownership, halts, wish = (
-            self._ownership,
-            self._halts,
-            _Wish(provider, request, step, listed_under),
-        )
+        ownership, halts = self._ownership, self._halts
+        wish = _Wish(provider, request, step, listed_under)
         if self.capped:
             if prepare := getattr(provider, "prepare_bound", None):
                 with interrupts.scope():

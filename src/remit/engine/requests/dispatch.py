@@ -57,7 +57,7 @@ async def answer_next(ex: Execution) -> Stopped | None:
             for number in later:  # They wait their turn, but an approver can see them all now.
                 if ex.request(number).intent is None:
                     await judge(ex, number, validate(ex, number), "ask")
-            waiting = approvals_at("waiting", ex.case, ex.run, ex.services.clock.now())
+            waiting = approvals_at(ex.case, ex.run, ex.services.clock.now(), "waiting")
             return needs_approval(ex.case, waiting)
         case _:
             return None

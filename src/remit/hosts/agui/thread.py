@@ -66,7 +66,7 @@ class Thread:
         # The latest goes first, or it would take its turn when the one before it stops.
         for run in [*reversed(conversation.runs if conversation else ())]:
             case, now = self._ledger.case, self._services.clock.now()
-            if is_working(case, run, now) and not any(approvals_at("approved", case, run, now)):
+            if is_working(case, run, now) and not any(approvals_at(case, run, now, "approved")):
                 await cancel(run.run_id)
                 await self._ledger.refresh()
 
