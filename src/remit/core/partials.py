@@ -5,11 +5,10 @@ from contextlib import suppress
 from typing import Any
 
 from remit.core import events
-from remit.core.schemas.answers import start_of
 
 _GROWTH = 64
 """The text is read again when it has grown by one part in this many, so all reading is linear."""
-_OPEN_NUMBER = re.compile(r"(?<=[\[:,\s])-?[\d.eE+-]*+\Z")
+_OPEN_NUMBER = r"(?<=[\[:,\s])-?[\d.eE+-]*+\Z"
 
 
 class PartialAnswer:
@@ -49,11 +48,13 @@ class PartialAnswer:
     def _read(self) -> None:
         import jiter
 
+        from remit.core.schemas.answers import start_of
+
         text = "".join(self._pieces)
         self._pieces, self._unread = [text], 0
         if (start := start_of(text)) is not None:
             # The digits so far are another number than the one that is meant.
-            data = _OPEN_NUMBER.sub("", text[start:]).encode(errors="ignore")
+            data = re.sub(_OPEN_NUMBER, "", text[start:]).encode(errors="ignore")
             with suppress(ValueError):
                 self.value = jiter.from_json(
                     data, partial_mode="trailing-strings", allow_inf_nan=False

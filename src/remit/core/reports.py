@@ -203,7 +203,7 @@ def _fields(
         "requests": _requests(case, run),
         "frontier": {} if known is None else {a: known.get(a, ADMISSIBLE) for a in names},
         "revisions": stopped.revisions if stopped else {},
-        "usage": run.spending.usage(run.labels),
+        "usage": run.spending.usage(run.labels, run.unanswered()),
         "context": started.commission.context,
         "place": started.place,
         "scope": run.root.started.scope,

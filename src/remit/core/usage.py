@@ -119,7 +119,7 @@ def figures(row: Counts) -> dict[str, Any]:
 
 
 class Spend(Struct, gc=False):
-    """A model call that has ended, or what a proposer or tool reported for itself."""
+    """A model call, or what a proposer or tool reported for itself."""
 
     step: int
     at: datetime
@@ -129,11 +129,12 @@ class Spend(Struct, gc=False):
 
 
 class Spending:
-    """A run's spends. Each is added up once, however often the totals are asked for."""
+    """A run's spends that have ended. Each is added up once, however often it is asked about.
+
+    The totals also count the `unanswered` calls that they are given.
+    """
 
     def __init__(self) -> None:
-        self._unanswered: dict[object, Spend] = {}
-        """The model calls that have not returned. They count as unknown."""
         self._new: list[Spend] = []
         self._whole = NOTHING
         self._by_step: dict[int, Counts] = {}
@@ -142,20 +143,15 @@ class Spending:
         self._labelled = 0
         self._by_day: dict[tuple[date, str], Counts] = {}
 
-    def add(self, call: object, spend: Spend) -> None:
-        """Take in a spend, in place of what was known of the same call while it was unanswered."""
-        if spend.counts is UNANSWERED:
-            self._unanswered[call] = spend
-        else:
-            self._unanswered.pop(call, None)
-            self._new.append(spend)
+    def add(self, spend: Spend) -> None:
+        self._new.append(spend)
 
-    def by_day(self) -> dict[tuple[date, str], Counts]:
+    def by_day(self, unanswered: Iterable[Spend]) -> dict[tuple[date, str], Counts]:
         """Return the totals for each UTC day and model."""
         self._take_in()
-        return _added(dict(self._by_day), self._unanswered.values(), _day_and_model)
+        return _added(dict(self._by_day), unanswered, _day_and_model)
 
-    def usage(self, labels: Sequence[str | None]) -> Usage:
+    def usage(self, labels: Sequence[str | None], unanswered: Iterable[Spend]) -> Usage:
         """Return the totals for each step. `labels` has one item for each step taken."""
         self._take_in()
         self._changed.update(range(self._labelled + 1, len(labels) + 1))
@@ -164,7 +160,7 @@ class Spending:
             self._steps[step] = _step_usage(step, labels, self._by_step.get(step, NOTHING))
         self._changed.clear()
         steps, whole = dict(self._steps), self._whole
-        for step, row in _added({}, self._unanswered.values(), _STEP).items():
+        for step, row in _added({}, unanswered, _STEP).items():
             whole = add_up([whole, row])
             steps[step] = _step_usage(step, labels, add_up([self._by_step.get(step, NOTHING), row]))
         return Usage(steps=tuple(map(steps.__getitem__, sorted(steps))), **figures(whole))

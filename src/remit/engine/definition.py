@@ -82,13 +82,16 @@ class Definition(Struct, frozen=True, kw_only=True, dict=True):
         assert isinstance(own, str)
         return f"{own}\n\n{self.output.instructions}".strip("\n") if self.output.shape else own
 
-    @property
-    def offered(self) -> list[Action]:
+    @cached_property
+    def offered(self) -> Sequence[Action]:
         """The actions that a proposer is shown."""
-        if not self.rulebook.lookups:
-            return [*self.actions.values()]
         rule = self.rulebook.rule
-        return [one for one in self.actions.values() if not rule(one.name).lookup_only]
+        return tuple(one for one in self.actions.values() if not rule(one.name).lookup_only)
+
+    @cached_property
+    def model_tools(self) -> Sequence[Action]:
+        """Those that its model is sent."""
+        return (*self.offered, READ_RESULT) if self.offered else ()
 
     def lookup_tool(self, name: str) -> tuple[Action, EffectPort]:
         return self.inherited.get(name) or (self.actions[name], self.ports[name])

@@ -20,7 +20,7 @@ from remit.core.rules.evaluation import evaluate
 from remit.core.rules.syntax import Written
 from remit.core.values import encode
 from remit.core.veiling import veiled_request
-from remit.engine.definition import READ_RESULT, Instructions
+from remit.engine.definition import Instructions
 from remit.engine.execution import Execution
 from remit.engine.model.bound import BoundModel, charged_to
 from remit.engine.run.ownership import Hold
@@ -71,8 +71,8 @@ class LiveStep:
 
     @property
     def actions(self) -> Sequence[Action]:
-        granted = self._ex.agent.offered
-        return [*granted, READ_RESULT] if granted and self._ex.run.shortened else granted
+        agent = self._ex.agent
+        return [*(agent.model_tools if self._ex.run.shortened else agent.offered)]
 
     @property
     def frontier(self) -> frontier.Frontier:
@@ -101,8 +101,7 @@ class LiveStep:
         tools: Sequence[ToolSpec] | None = None,
         provider: Provider | None = None,
     ) -> Turn:
-        offered = self._ex.agent.offered if tools is None else tools
-        return await self._ex.meter.converse(self.number, offered, tools is None, prompt, provider)
+        return await self._ex.meter.converse(self.number, tools, prompt, provider)
 
 
 async def take_step(ex: Execution, number: int) -> None:
@@ -119,7 +118,7 @@ async def take_step(ex: Execution, number: int) -> None:
         await _instruct(ex, agent.instructions, ex.host.context(number, revisions=revisions))
     _tell_changes(ex, revisions)
     if agent.proposer is None:
-        turn, label = await ex.meter.converse(number, agent.offered, live=True), None
+        turn, label = await ex.meter.converse(number), None
     else:
         turn, label = await _ask_proposer(ex, agent.proposer, LiveStep(ex, number, revisions))
     if budget.capped and ex.limits.on_overspend == "discard":

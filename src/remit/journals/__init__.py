@@ -9,7 +9,7 @@ from remit.ports import Journal
 __all__ = ["open_journal"]
 
 MEMORY = "memory:"
-_MISTYPED = re.compile(r"://|^\s*postgres(ql)?:|\b(host|dbname|password) *=|^\s*(:memory:)?$", re.I)
+_MISTYPED = r"(?i)://|^\s*postgres(ql)?:|\b(host|dbname|password) *=|^\s*(:memory:)?$"
 
 
 def open_journal(where: str | os.PathLike[str], *, create: bool = True) -> Journal:
@@ -29,7 +29,7 @@ def open_journal(where: str | os.PathLike[str], *, create: bool = True) -> Journ
         from remit.journals.postgres import PostgresJournal
 
         return PostgresJournal(name, create=create)
-    if _MISTYPED.search(name):
+    if re.search(_MISTYPED, name):
         # Only the beginning is shown, since a password may follow.
         shown = re.sub(r"(?s)(?<=\w)(://|[:=]).+", r"\1...", name, count=1)
         raise UsageError(

@@ -3,18 +3,15 @@
 import re
 from collections.abc import Collection, Mapping
 
-_ENTRY = re.compile(
-    r"""^(?P<indent>[ ]*)(?:
-        :(?:param|parameter|arg|argument|key|keyword)[ ](?:[^:\n]*[ ])?(?P<sphinx>\w+):
-        | @param[ ](?P<epydoc>\w+):
-        | (?P<numpy>\w+)(?:[ ]:.*)?$
-        | (?P<google>\w+)[ ]*(?:\(.*?\))?:
-    )(?P<text>.*(?:\n+(?P=indent)[ ].*)*)\n?""",
-    re.MULTILINE | re.VERBOSE,
-)
-_TYPES = re.compile(r"^[ ]*[:@](?:type \w+|rtype):.*\n?", re.MULTILINE)
-_EMPTY_SECTION = re.compile(
-    r"^(?:Args|Arguments|Params|Parameters)(?::\n(?!\n* |\S)|\n-+\n(?=\n|\Z|.*\n---))", re.MULTILINE
+_ENTRY = r"""(?mx)^(?P<indent>[ ]*)(?:
+    :(?:param|parameter|arg|argument|key|keyword)[ ](?:[^:\n]*[ ])?(?P<sphinx>\w+):
+    | @param[ ](?P<epydoc>\w+):
+    | (?P<numpy>\w+)(?:[ ]:.*)?$
+    | (?P<google>\w+)[ ]*(?:\(.*?\))?:
+)(?P<text>.*(?:\n+(?P=indent)[ ].*)*)\n?"""
+_TYPES = r"(?m)^[ ]*[:@](?:type \w+|rtype):.*\n?"
+_EMPTY_SECTION = (
+    r"(?m)^(?:Args|Arguments|Params|Parameters)(?::\n(?!\n* |\S)|\n-+\n(?=\n|\Z|.*\n---))"
 )
 
 
@@ -26,7 +23,7 @@ def read_docstring(text: str, names: Collection[str]) -> tuple[str, Mapping[str,
 
     explained = {one.arg_name: one.description for one in docstring_parser.parse(text).params}
     kept, at = [], 0
-    while entry := _ENTRY.search(text, at):
+    while entry := re.compile(_ENTRY).search(text, at):
         name = entry["sphinx"] or entry["epydoc"] or entry["numpy"] or entry["google"]
         said = "".join(entry["text"].split())
         if name in names and name in explained and said in "".join((explained[name] or "").split()):
@@ -34,5 +31,5 @@ def read_docstring(text: str, names: Collection[str]) -> tuple[str, Mapping[str,
             at = entry.end()
         else:  # It may be a heading, with entries under it.
             kept.append(text[at : (at := entry.start("text"))])
-    rest = _EMPTY_SECTION.sub("", _TYPES.sub("", "".join([*kept, text[at:], "\n"])))
+    rest = re.sub(_EMPTY_SECTION, "", re.sub(_TYPES, "", "".join([*kept, text[at:], "\n"])))
     return re.sub(r"\n{3,}", "\n\n", rest).strip(), explained

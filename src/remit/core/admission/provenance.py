@@ -30,7 +30,7 @@ MAX_VALUES = 1000
 
 _OPENERS = f"{OPENERS}$\u00a3\u00a5\u20ac"
 _CLOSERS = f"(?:['\u2019]s)?[{re.escape(CLOSERS)}]{{0,8}}(?:\\s|\\Z)"
-_NUMBER = re.compile(r"-?\d+(?:\.\d+)?")
+_NUMBER = r"-?\d+(?:\.\d+)?"
 _DISTINCTIVE = 8
 """From this length, a value is recognised in arguments however it is spaced or punctuated."""
 
@@ -103,7 +103,7 @@ class _Sources:
 
     @cached_property
     def _numbers(self) -> set[str]:
-        found = (match for task in self._tasks for match in _NUMBER.finditer(task))
+        found = (match for task in self._tasks for match in re.finditer(_NUMBER, task))
         return {spelling(Decimal(m[0])) for m in found if _stands_alone(m.string, *m.span())}
 
     def host_gave(self, text: str) -> bool:
@@ -113,7 +113,7 @@ class _Sources:
         if self._words is False:
             return False
         if self._words is not True:
-            numbers = (spelling(Decimal(one)) for one in self._shaped if _NUMBER.fullmatch(one))
+            numbers = (spelling(Decimal(one)) for one in self._shaped if re.fullmatch(_NUMBER, one))
             return bool(_squash(text)) and text in (self._shaped if is_word else numbers)
         if not is_word:
             return text in self._numbers

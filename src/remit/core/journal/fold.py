@@ -16,6 +16,7 @@ from remit.core.journal.state import (
     RequestState,
     RunState,
     Tally,
+    spend_of,
 )
 from remit.core.messages import Prompt, Turn
 from remit.core.rules import once
@@ -218,14 +219,8 @@ def _forgotten(case: CaseState, *_: object) -> None:
     case.facts.outcome = FORGOTTEN
 
 
-def _listed(record: r.Called | r.Reported, model: str) -> str | None:
-    """Return the model that a spend has in its run's row, unless it is in another run's."""
-    return None if record.listed_under else model
-
-
 def _called(case: CaseState, run: RunState, record: r.Called) -> None:
     run.calls[record.call] = record, run.updated_at
-    run.spend(record.call, record.step, run.updated_at, _listed(record, record.model), UNANSWERED)
     _drew(case, record.shares)
     run.charge(1, record.reserved_tokens, record.reserved_micro_usd)
 
@@ -234,7 +229,7 @@ def _returned(case: CaseState, run: RunState, record: r.Returned) -> None:
     """What is known takes the place of what was reserved."""
     called, at = run.calls.pop(record.call)
     used, paid = record.tokens, record.cost_micro_usd
-    run.spend(record.call, called.step, at, _listed(called, record.model), counts_of(1, used, paid))
+    run.spend(spend_of(called, at, record.model, counts_of(1, used, paid)))
     if used and used.input_tokens:
         wrote = bool(used.cache_write_tokens), bool(used.long_cache_write_tokens)
         run.served.setdefault(called.model, set()).add((record.model, used.variant, *wrote))
@@ -247,7 +242,7 @@ def _returned(case: CaseState, run: RunState, record: r.Returned) -> None:
 
 def _reported(case: CaseState, run: RunState, record: r.Reported) -> None:
     used, paid = record.tokens, record.cost_micro_usd
-    run.spend(None, record.step, run.updated_at, _listed(record, ""), counts_of(0, used, paid))
+    run.spend(spend_of(record, run.updated_at, "", counts_of(0, used, paid)))
     _drew(case, record.shares)
     run.charge(0, used.input_tokens + used.output_tokens, paid or 0)
 
@@ -411,8 +406,8 @@ def _resumed(case: CaseState, run: RunState, record: r.Resumed) -> None:
     if run.lent:
         conversations.step_aside(run, *run.lent)
     while run.calls:  # They were lost with the last owner.
-        call, (called, at) = run.calls.popitem()
-        run.spend(call, called.step, at, _listed(called, called.model), counts_of(1, None, None))
+        _, (called, at) = run.calls.popitem()
+        run.spend(spend_of(called, at, called.model, UNANSWERED))
     for request in run.open:
         if request.intent and request.intent.effect == "read":
             # An interrupted read starts over, without the approval that it used.

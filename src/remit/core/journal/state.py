@@ -18,11 +18,16 @@ from remit.core.rules.lookups import Looked
 from remit.core.rules.rulebook import NO_RULES, Rulebook, from_stored
 from remit.core.rules.scopes import Scope
 from remit.core.rules.terms import Quorum
-from remit.core.usage import Counts, Spend, Spending
+from remit.core.usage import UNANSWERED, Counts, Spend, Spending
 
 FORGOTTEN = "forgotten"
 TEXT_CHARS = 200
 """How much of a task, or of a model's name, is kept beside the chain."""
+
+
+def spend_of(record: r.Called | r.Reported, at: datetime, model: str, counts: Counts) -> Spend:
+    """Return a spend, with the model that it has in its run's row, unless it is in another's."""
+    return Spend(record.step, at, None if record.listed_under else model[:TEXT_CHARS], counts)
 
 
 class ApprovalState(Struct, eq=False, gc=False):
@@ -306,16 +311,23 @@ class RunState(Struct, eq=False, kw_only=True):
             tally.tokens += tokens
             tally.micro_usd += micro_usd
 
-    def spend(
-        self, call: int | None, step: int, at: datetime, model: str | None, counts: Counts
-    ) -> None:
-        """Count a spend here, and in each ancestor under the step that started the child."""
-        name, below = (self.run_id, call), self
-        self.spending.add(name, Spend(step, at, model and model[:TEXT_CHARS], counts))
-        for run in self.ancestors:
-            assert below.started.parent is not None
-            step, below = run.request(below.started.parent[1]).step, run
-            run.spending.add(name, Spend(step, at, None, counts))
+    def spend(self, spend: Spend) -> None:
+        """Count a spend here, and in each ancestor."""
+        self.spending.add(spend)
+        if self.started.parent:
+            parent = self.ancestors[0]
+            parent.spend(parent._of_child(self.started.parent[1], spend))
+
+    def unanswered(self) -> Iterator[Spend]:
+        """Yield the model calls of its tree that have not returned."""
+        for called, at in self.calls.values():
+            yield spend_of(called, at, called.model, UNANSWERED)
+        for number, child in self.children.items():
+            yield from (self._of_child(number, spend) for spend in child.unanswered())
+
+    def _of_child(self, number: int, spend: Spend) -> Spend:
+        """A child's spend counts under the step that started the child."""
+        return Spend(self.request(number).step, spend.at, None, spend.counts)
 
     def answer(
         self,

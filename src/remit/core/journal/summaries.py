@@ -18,7 +18,7 @@ from remit.core.values import canonical, digest, parse
 
 LARGEST = 10**13
 """A larger figure is kept as "at least this", so that a database's sums stay within 64 bits."""
-_CONTROL = re.compile(r"[\0-\37]")
+_CONTROL = r"[\0-\37]"
 
 Grouping: TypeAlias = Literal["run", "case", "agent", "model", "day", "principal"]
 CONTEXT = "context."
@@ -125,9 +125,9 @@ def label(value: object) -> str:
     if not isinstance(text := value, str):
         text = canonical(value).decode()
         text = parse(text) if text.startswith('"') else text
-    if len(text) <= TEXT_CHARS and not _CONTROL.search(text):
+    if len(text) <= TEXT_CHARS and not re.search(_CONTROL, text):
         return str(text)
-    return f"{_CONTROL.sub(' ', text[: TEXT_CHARS - 33])}…{digest(text)}"
+    return f"{re.sub(_CONTROL, ' ', text[: TEXT_CHARS - 33])}…{digest(text)}"
 
 
 def summary_of_new(run_id: str, started: r.Started, at: datetime) -> RunSummary:
@@ -156,7 +156,7 @@ def summary_of(run: RunState, status: Status | None, at: datetime) -> RunSummary
 def _spend_of(run: RunState) -> tuple[DaySpend, ...]:
     return tuple(
         _capped(DaySpend(day=day, model=model, **figures(row)))
-        for (day, model), row in sorted(run.spending.by_day().items())
+        for (day, model), row in sorted(run.spending.by_day(run.unanswered()).items())
     )
 
 

@@ -23,7 +23,7 @@ from remit.core.spans import spelt
 
 UNIT = 10**6
 """Amounts are kept in millionths."""
-_QUOTED = re.compile(r'"(?:[^"\\]|\\["\\bfnrt]|\\u[0-9a-f]{4})*"')
+_QUOTED = r'"(?:[^"\\]|\\["\\bfnrt]|\\u[0-9a-f]{4})*"'
 
 
 class Share(Struct, frozen=True, omit_defaults=True):
@@ -45,7 +45,7 @@ class Share(Struct, frozen=True, omit_defaults=True):
     @property
     def label(self) -> str:
         """Its key as people write it, without the quotes that keep several values apart."""
-        return _QUOTED.sub(lambda quoted: json.loads(quoted[0], strict=False), self.key)
+        return re.sub(_QUOTED, lambda quoted: json.loads(quoted[0], strict=False), self.key)
 
     @property
     def over(self) -> bool:

@@ -22,7 +22,7 @@ MAX_STEPS = 500_000
 DECIMALS = Context(prec=100, Emin=-999, Emax=999)
 LISTS = (list, tuple)
 
-_NUMERAL = re.compile(r"-?[0-9]{1,99}(\.[0-9]{1,99})?([eE][-+]?[0-9]{1,3})?")
+_NUMERAL = r"-?[0-9]{1,99}(\.[0-9]{1,99})?([eE][-+]?[0-9]{1,3})?"
 _NUMBERS = (int, float, Decimal)
 _ORDER: dict[str, Callable[[Any, Any], bool]] = {
     "lt": operator.lt,
@@ -107,7 +107,7 @@ def items_of(value: Any) -> Any:
 def number(value: Any, from_text: bool = False) -> Decimal | None:
     """Return a number as a decimal. A float is taken by its shortest spelling."""
     kind = type(value)
-    if kind in _NUMBERS or (from_text and kind is str and _NUMERAL.fullmatch(value)):
+    if kind in _NUMBERS or (from_text and kind is str and re.fullmatch(_NUMERAL, value)):
         exact = Decimal(repr(value) if kind is float else value)
         return exact if exact.is_finite() else None
     return None

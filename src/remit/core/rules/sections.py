@@ -26,7 +26,7 @@ from remit.core.values import digest, encode
 T = TypeVar("T")
 Place: TypeAlias = tuple[str, ...]
 """The way to a part of a rulebook, such as `("rules", "refund", "when")`."""
-HEADING = re.compile(r"\s*([^\W\d]\w*)\s*(?:\(\s*([^\W\d]\w*(?:\s*,\s*[^\W\d]\w*)*)?\s*\))?\s*")
+HEADING = r"\s*([^\W\d]\w*)\s*(?:\(\s*([^\W\d]\w*(?:\s*,\s*[^\W\d]\w*)*)?\s*\))?\s*"
 """The key of a formula or a lookup: a name, and perhaps parameters, as in `flight(leg)`."""
 
 _FREE = Rule()
@@ -197,7 +197,7 @@ class Sections(Struct, frozen=True, omit_defaults=True, dict=True):
         """Its values, formulas and lookups, by name."""
         found = {name: p.Definition((), p.Constant(one)) for name, one in self.values.items()}
         for key, body in (*self.formulas.items(), *self.lookups.items()):
-            if heading := HEADING.fullmatch(key):
+            if heading := re.fullmatch(HEADING, key):
                 parameters = tuple(re.findall(r"\w+", heading[2] or ""))
                 found[heading[1]] = p.Definition(parameters, amount(body))
         return found

@@ -1,5 +1,6 @@
 """What can be wrong with a rulebook in itself, and where."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from datetime import timedelta
 from functools import partial
@@ -84,7 +85,7 @@ def _of_entries(book: Sections) -> Iterator[Flaw]:
     seen: set[str] = set()
     for section in ("values", "formulas", "lookups"):
         for key in getattr(book, section):
-            heading = HEADING.fullmatch(key) if isinstance(key, str) else None
+            heading = re.fullmatch(HEADING, key) if isinstance(key, str) else None
             if heading is None or (section == "values" and key != heading[1]):
                 form = (
                     "such as daily_limit" if section == "values" else "such as order or fee(item)"

@@ -15,8 +15,8 @@ from remit.core.rules import predicates as p
 from remit.core.rules.syntax import parse_value
 from remit.core.values import spelling
 
-_HOLE = re.compile(r"\{(\w+(?:\.\w+)*|[^{}]*[(\[][^{}]*)\}")
-_PATH = re.compile(r"\w+(?:\.\w+)*")
+_HOLE = r"\{(\w+(?:\.\w+)*|[^{}]*[(\[][^{}]*)\}"
+_PATH = r"\w+(?:\.\w+)*"
 
 
 class Template(Struct, frozen=True):
@@ -40,16 +40,16 @@ class Template(Struct, frozen=True):
 
 
 def has_holes(text: str) -> bool:
-    return _HOLE.search(text) is not None
+    return re.search(_HOLE, text) is not None
 
 
 def template_of(text: str, names: Collection[str]) -> Template:
     """Read a template. A path is an argument's, unless it starts with one of these `names`."""
-    pieces = _HOLE.split(text)
+    pieces = re.split(_HOLE, text)
     return Template(pieces[::2], [_value(hole, names) for hole in pieces[1::2]])
 
 
 def _value(hole: str, names: Collection[str]) -> p.Operand:
-    if _PATH.fullmatch(hole) and hole.partition(".")[0] not in names:
+    if re.fullmatch(_PATH, hole) and hole.partition(".")[0] not in names:
         return p.Arg(hole)
     return parse_value(hole)

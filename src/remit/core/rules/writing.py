@@ -12,7 +12,7 @@ from remit.core.spans import spelt
 
 _FUNCTIONS = {node: name for name, node in (BY_NAME | ORDERS).items()}
 _SIGNS = {operator: sign for sign, operator in OPERATORS.items()}
-_BARE_NAME = re.compile(r"[\w.\-/:{}*@]+")
+_BARE_NAME = r"[\w.\-/:{}*@]+"
 
 
 class Binding(IntEnum):
@@ -130,7 +130,7 @@ def _each(each: p.Each) -> str:
 
 
 def _name(name: str) -> str:
-    return name if _BARE_NAME.fullmatch(name) else json.dumps(name, ensure_ascii=False)
+    return name if re.fullmatch(_BARE_NAME, name) else json.dumps(name, ensure_ascii=False)
 
 
 def _key(name: str) -> str:

@@ -3,7 +3,6 @@
 from typing import Any
 
 from remit.core import values
-from remit.core.schemas.answers import json_in
 from remit.core.schemas.describing import resolved
 from remit.core.schemas.shapes import Schema, Shape
 
@@ -30,6 +29,8 @@ class Output:
         """Raises `ValueError` with a message for the proposer."""
         if self.shape is None:
             return text
+        from remit.core.schemas.answers import json_in
+
         try:
             text = json_in(text, array=_may_be_array(self.shape.schema))
             data = values.parse(text)

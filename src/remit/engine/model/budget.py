@@ -25,7 +25,7 @@ from remit.engine.run.ownership import Ownership
 from remit.ports import Bound, KeyTaken, ModelRequest, Pass, Provider, Rates, Tokens
 from remit.ports.rates import rates_for
 
-_DATE = re.compile(r"[-@](\d{4}-\d{2}-\d{2}|\d{8}|\d{4})")
+_DATE = r"[-@](\d{4}-\d{2}-\d{2}|\d{8}|\d{4})"
 
 
 class Reservation(Struct, frozen=True, gc=False):
@@ -390,7 +390,7 @@ class Budget:
         if self._rates is None:
             return None
         rates, requested = rates_for(self._rates, provider), provider.model
-        dated = served.startswith(requested) and _DATE.fullmatch(served, len(requested))
+        dated = served.startswith(requested) and re.fullmatch(_DATE, served[len(requested) :])
         return rates.price(served) or (rates.price(requested) if dated else None)
 
 

@@ -20,7 +20,7 @@ from remit.core.journal.records import Called, LeftOut, Reported, Stopped
 from remit.core.limits import LimitReached
 from remit.core.messages import Message, Prompt, Turn
 from remit.core.usage import NO_TOKENS, Tokens
-from remit.engine.definition import READ_RESULT, Definition
+from remit.engine.definition import Definition
 from remit.engine.logs import log
 from remit.engine.model.budget import Budget, Ending, Reservation
 from remit.engine.model.outer import NO_OUTERS, UNSENT, Loan
@@ -82,24 +82,23 @@ class Meter:
     async def converse(
         self,
         step: int,
-        tools: Sequence[ToolSpec],
-        live: bool,
+        tools: Sequence[ToolSpec] | None = None,
         prompt: str = "",
         provider: Provider | None = None,
     ) -> Turn:
         """Ask with the run's own history, which is compacted when it does not fit.
 
         If it cannot be sent, less of it is tried: see `omissions`.
-        `live` says that this is the proposer's own turn, with the tools that it was granted.
+        Without `tools`, this is the proposer's own turn, with those that it was granted.
         """
         ownership, providers = self.ownership, [provider] if provider else self._providers
-        asking = Asking(step, self._interrupts, live and not ownership.run.ancestors)
+        asking = Asking(step, self._interrupts, tools is None and not ownership.run.ancestors)
         window = providers and getattr(providers[0], "context_window", None)
         if window and (estimate := self._estimate()) > 0.8 * window:
             self._compact(0.5 * window / estimate)
         omission, untried = None, None
         while True:
-            request = self._with_history(omission, prompt, tools, live, asking)
+            request = self._with_history(omission, prompt, tools, asking)
             calls = ownership.run.tally.model_calls
             try:
                 turn, tokens = await self._whole_turn(providers, request, asking)
@@ -204,16 +203,15 @@ class Meter:
         self,
         omission: LeftOut | None,
         prompt: str,
-        tools: Sequence[ToolSpec],
-        live: bool,
+        tools: Sequence[ToolSpec] | None,
         asking: Asking,
     ) -> ModelRequest:
         """Return a request with the run's history, less an omission, and then any prompt."""
         run, shape = self.ownership.run, self.agent.output.shape
         messages = without(run.history, omission) if omission else run.history
         messages = [*messages, Prompt(prompt)] if prompt else messages
-        offered = [*tools, READ_RESULT] if live and tools else tools
-        schema = shape.schema if shape and live else None
+        offered = self.agent.model_tools if tools is None else tools
+        schema = shape.schema if shape and tools is None else None
         instructions = self.agent.instructions_for(run)
         return self._request(messages, instructions, offered, schema, self._memo, asking)
 
