@@ -73,3 +73,11 @@ def test_explain_shows_the_recorded_lookups_and_says_when_one_is_lacking(export)
     assert "The lookup order (get_order order_id=11) was" in ran.out
     ran = remit("explain", "order-11", "refund", '{"order_id": 1, "cents": 1}')
     assert ran.out.startswith('refund cannot be judged:\n  The rule reads the lookup "order"')
+
+
+@pytest.mark.parametrize("gate", ["--strict", "--fail-on-change"])
+def test_a_gate_fails_if_no_decision_was_checked(export, gate):
+    renamed = Rulebook({"repay": Rule()})
+    assert replay(export, renamed).code == 0
+    for ran in (replay(export, renamed, gate), replay(export, BOOK, gate, "--agent=stroe")):
+        assert (ran.code, "No decision was checked" in ran.err) == (1, True)

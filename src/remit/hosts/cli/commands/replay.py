@@ -38,12 +38,16 @@ _STRANDED = {
     type=click.IntRange(min=0),
     help="How many changes to list (20). All are counted.",
 )
-@click.option("--fail-on-change", is_flag=True, help="Exit with 1 if a decision would change.")
+@click.option(
+    "--fail-on-change",
+    is_flag=True,
+    help="Exit with 1 if a decision would change, or if none was checked.",
+)
 @click.option(
     "--strict",
     is_flag=True,
-    help="Exit with 1 if a decision would change or cannot be worked out, or if work in "
-    "progress would be disturbed.",
+    help="Like --fail-on-change, and also exit with 1 if a decision cannot be worked out, or if "
+    "work in progress would be disturbed.",
 )
 async def command(
     cli: Invocation,
@@ -103,8 +107,9 @@ async def command(
         [(one, "yellow")] for one in _caveats(replay, agent, totals.total(), count)
     ]
     remarks += ([("Left out: ", "red"), problem] for problem in replay.damaged.values())
+    unproven = totals or not replay.decisions
     doubtful = replay.undecided or replay.unclear or replay.stranded
-    failed = replay.damaged or (totals and (fail_on_change or strict)) or (strict and doubtful)
+    failed = replay.damaged or (unproven and (fail_on_change or strict)) or (strict and doubtful)
     return Reply({"replay": summary}, lines, remarks, exit_code=FAILED if failed else OK)
 
 
@@ -133,6 +138,8 @@ def _change(change: checking.Change) -> Iterator[Line]:
 
 
 def _caveats(replay: checking.Replay, agent: str | None, changed: int, count: int) -> Iterator[str]:
+    if not replay.decisions:
+        yield "No decision was checked, so this says nothing about the rulebook."
     if changed > count:
         yield f"Not listed: {counted(changed - count, 'change')}. Raise --count to see more."
     if (more := len(replay.stranded) - count) > 0:
