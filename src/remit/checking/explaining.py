@@ -16,7 +16,7 @@ from remit.core.admission.grounds import aged
 from remit.core.admission.halts import halt_on
 from remit.core.admission.requests import lookups_in, shares_in
 from remit.core.admission.scenes import scene_of
-from remit.core.admission.states import approvals_at, write_in_doubt
+from remit.core.admission.states import ApprovalStage, approvals_at, write_in_doubt
 from remit.core.errors import UsageError, describe, suggest
 from remit.core.journal.fold import fold
 from remit.core.journal.index import key
@@ -33,6 +33,9 @@ from remit.core.rules.writing import text_of
 from remit.engine.halts import Halts
 from remit.ports import Clock, Journal
 from remit.ports.clock import SystemClock
+
+UNUSED: tuple[ApprovalStage, ...] = ("waiting", "approved")
+"""The stages at which a resume would judge an approval's request as it was asked."""
 
 
 class Explanation(Struct, frozen=True, kw_only=True):
@@ -156,7 +159,7 @@ async def explain_folded(
         if not reads and standings[name].worth_proposing:
             held_up[name] = tuple(_holds(doubt, halts, run, name))
     waiting = {}
-    for approval in _unused(case, run, now) if arguments is None else ():
+    for approval in approvals_at(case, run, now, *UNUSED) if arguments is None else ():
         asked, name = approval.asked, case.request_of(approval).proposal.action
         if action in (None, name) and (one := await _standing_of(journal, case, approval, now)):
             waiting[asked.id] = one
@@ -193,16 +196,19 @@ async def refusals(
     journal: Journal, case: CaseState, run: RunState, now: datetime
 ) -> dict[str, tuple[str, ...]]:
     """Say, by approval, why requests of a run or its children would be refused though approved."""
-    found = {}
-    for approval in _unused(case, run, now):
-        if (one := await _standing_of(journal, case, approval, now)) and not one.worth_proposing:
-            found[approval.asked.id] = one.reasons
-    return found
+    return {
+        one.asked.id: reasons
+        for one in approvals_at(case, run, now, *UNUSED)
+        if (reasons := await refusal(journal, case, one, now)) is not None
+    }
 
 
-def _unused(case: CaseState, run: RunState, now: datetime) -> list[ApprovalState]:
-    """Return the approvals whose requests a resume would judge as they were asked."""
-    return list(approvals_at(case, run, now, "waiting", "approved"))
+async def refusal(
+    journal: Journal, case: CaseState, approval: ApprovalState, now: datetime
+) -> tuple[str, ...] | None:
+    """Say why the request of an unused approval would be refused though approved, if it would."""
+    standing = await _standing_of(journal, case, approval, now)
+    return standing.reasons if standing and not standing.worth_proposing else None
 
 
 async def _standing_of(

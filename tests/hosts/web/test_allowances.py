@@ -7,9 +7,12 @@ import sys
 
 import pytest
 
-from remit import Runtime, audit
+from remit import Agent, Runtime, audit
+from remit.hosts.web.inbox import PAGE_WAITS
+from remit.journals.sqlite import SQLiteJournal
+from remit.testing import ScriptedProvider, call
 from tests.desk import ADA, BEN, refunds, spender
-from tests.hosts.cli.test_outlook import RIVALS, desk
+from tests.hosts.cli.test_outlook import RIVALS, RULES, desk, get_order, refund
 from tests.hosts.web.site import opened, words
 from tests.journals.places import place  # noqa: F401
 from tests.postgres import postgres_url  # noqa: F401
@@ -65,13 +68,13 @@ async def test_a_card_and_a_timeline_show_draws_and_lookups(site):
 
 
 @pytest.mark.parametrize(("rival", "why"), RIVALS)
-async def test_an_approvals_page_says_that_its_request_would_now_be_refused(site, rival, why):
+async def test_a_card_and_its_page_say_that_the_request_would_now_be_refused(site, rival, why):
     async with site.runtime as runtime:
         [approval] = (await runtime.run(desk(), "Go.")).pending
-        assert "would be refused" not in site.text("approval", id=approval.id)
+        assert "would be refused" not in site.text() + site.text("approval", id=approval.id)
         await runtime.run(desk(*rival), "Go.")
-        text = site.text("approval", id=approval.id)
-        assert ("would be refused, even if approved" in text, why in text) == (True, True)
+        for text in (site.text(), site.text("approval", id=approval.id)):
+            assert ("would be refused, even if approved" in text, why in text) == (True, True)
         await runtime.approve(approval.id, by="finance")
         assert why in site.text("approval", id=approval.id)
         await runtime.resume(desk(), approval.run_id)
@@ -96,3 +99,14 @@ async def test_a_write_whose_process_was_killed_can_be_settled(site):
     seal = page.text.partition('name="seal" value="')[2].partition('"')[0]
     settled = site.post("effect", effect, seal=seal, verdict="performed")
     assert "It happened, said finance" in words(settled)
+
+
+async def test_the_inbox_judges_only_the_cards_that_it_shows(site, monkeypatch):
+    asks = [call("refund", order_id=str(n), cents=300) for n in range(PAGE_WAITS + 5)]
+    agent = Agent("desk", model=ScriptedProvider([asks]), tools=[get_order, refund], rules=RULES)
+    async with site.runtime as runtime:
+        assert len((await runtime.run(agent, "Go.")).pending) > PAGE_WAITS
+        await runtime.run(desk("B", 250), "Go.")
+    pools, drawn = [], SQLiteJournal.drawn
+    monkeypatch.setattr(SQLiteJournal, "drawn", lambda *args: pools.append(args) or drawn(*args))
+    assert site.text().count("would be refused") == len(pools) == PAGE_WAITS

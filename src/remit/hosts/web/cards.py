@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from remit import Approval, Effect, Evidence, Report, Status, UsageError
-from remit.checking.explaining import refusals
+from remit.checking.explaining import UNUSED, refusal
 from remit.core.admission.earlier import arguments_of
 from remit.core.admission.evidence import Awaited, Currency, awaited_by, currency_of
 from remit.core.admission.signing import record_of
@@ -43,7 +43,7 @@ class Card(Struct, frozen=True, kw_only=True):
     """For each of `evidence`, until a write has rested on it."""
     approval: Approval | None = None
     refusal: Sequence[str] | None = None
-    """Why its request would now be refused even if it is approved. The inbox does not ask."""
+    """Why its request would now be refused even if it is approved."""
     effect: Effect | None = None
     awaited: Sequence[Awaited] = ()
     given: Sequence[Evidence] = ()
@@ -89,10 +89,10 @@ def card_of(case: Case, kind: str, name: str, now: datetime) -> Card:
 
 async def judged(journal: Journal, card: Card, now: datetime) -> Card:
     """Return a card with what the rules now hold against its approval's request."""
-    if card.approval is None or card.run is None:
+    if card.approval is None or card.state not in UNUSED:
         return card
-    found = await refusals(journal, card.case.state, card.run, now)
-    return replace(card, refusal=found.get(card.approval.id))
+    case = card.case.state
+    return replace(card, refusal=await refusal(journal, case, case.approvals[card.wait.id], now))
 
 
 def approval_word(case: Case, name: str, now: datetime) -> str:

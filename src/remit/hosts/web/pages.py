@@ -91,7 +91,8 @@ class Pages:
     async def _inbox(self, request: web.Request) -> web.Response:
         page = await self.inbox.page(_after(cursor := request.query.get("after")))
         now, later = self._now(), None
-        cards = [card_of(page.cases[one.case_id], one.kind, one.id, now) for one in page.waits]
+        shown = (card_of(page.cases[one.case_id], one.kind, one.id, now) for one in page.waits)
+        cards = [await judged(self._journal, card, now) for card in shown]
         if page.more:
             last = page.waits[-1]
             later = self._link(after=msgspec.json.encode([last.since, last.kind, last.id]).decode())
