@@ -76,7 +76,11 @@ async def test_a_worker_asks_once_more_after_an_expiry_and_then_refuses(runtime,
     for status in ("needs_approval", "completed"):
         clock.advance(days=7)
         assert (await runtime.resume(agent, "r", revive=False)).status == status
-    assert ("expired both times" in answers(agent)[-1], shop.paid) == (True, [])
+    why = "it was put to people twice, and expired both times."
+    assert (answers(agent)[-1], shop.paid) == (
+        f"refund needs approval, and did not get it: {why}",
+        [],
+    )
     last = (await runtime.show("r")).requests[-1].approval
     with pytest.raises(UsageError, match=r"expired at .* Its run no longer waits for it"):
         await runtime.approve(last.id, by="ann")

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from remit import Agent, Handoff, Limits, Refused, Rule, Rulebook, Runtime, UsageError, audit, tool
+from remit.checking import Replay
 from remit.ports import Ask, Deny, Grant
 from remit.rules import Allowance, Kind, fresh
 from remit.testing import FakeClock, ScriptedProvider, call, regression_test
@@ -248,3 +249,21 @@ async def test_aged_evidence_and_amendments_play(tmp_path):
 async def test_a_test_of_nothing_is_an_error(runtime, options, words):
     with pytest.raises(UsageError, match=words):
         await regression_test(Shop().agent(), runtime.journal, **options)
+
+
+@pytest.mark.parametrize("limits", [Limits(), Limits(on_approval="refuse")])
+async def test_a_request_that_got_no_approval_is_not_denied_and_plays_as_it_was(limits):
+    small = call("refund", order="A", cents=1)
+    unless = 'any(one.decision == "refused" for one in requests(refund))'
+    agent = Shop().agent(REFUND, small, "Done.", rule=ASKS | {"unless": unless}, limits=limits)
+    async with Runtime("memory:", clock=(clock := FakeClock())) as runtime:
+        run = await runtime.run(agent, "Refund it.", run_id="r")
+        for _ in range(2):
+            clock.advance(days=7)
+            run = await runtime.resume(agent, "r", revive=False)
+        first, second = run.requests
+        assert first.reason.startswith("refund needs approval, and did not get it: ")
+        assert second.performed
+        await holds(agent, runtime.journal, "r")
+        replay = Replay(runtime.journal, agent.definition.rulebook)
+        assert ([one async for one in replay], replay.unclear) == ([], 0)

@@ -46,7 +46,8 @@ async def play(
             await _settle_doubt(world, recording, end)
             given = [line.record for line in lines[copied:begin] if line.run_id == run_id]
             limits = [one.limits for one in given if isinstance(one, r.Resumed)]
-            hookup = replace(hookup, limits=limits[-1] if limits else None)
+            revive = not any(_gave_up(recording, position) for position in range(begin, end))
+            hookup = replace(hookup, limits=limits[-1] if limits else None, revive=revive)
             copied = world.cursor = world.start = begin
             world.end = end
             ended = await execute(services, Call(agent, run_id, None, hookup))
@@ -77,6 +78,14 @@ def _job(started: r.Started) -> Job:
         history=started.history,
         scope=started.scope,
     )
+
+
+def _gave_up(recording: Recording, position: int) -> bool:
+    """Whether a record refuses a request whose approvals kept expiring, as only a worker does."""
+    record, run_id, _ = recording.lines[position]
+    if not (isinstance(record, r.Refusal) and record.by == "approval"):
+        return False
+    return recording.case.runs[run_id].request(record.request).expiries > 0
 
 
 def _stretches(recording: Recording, first: int) -> Iterator[tuple[int, int]]:

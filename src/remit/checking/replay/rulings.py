@@ -118,7 +118,8 @@ def decision_in(record: r.Record, run: RunState, rulebook: Rulebook) -> Decision
             needs = rulebook.rule(request.proposal.action).needs
             # The rules may have come to block it while the authority was being asked.
             blocked = record.reason.startswith(f"{request.proposal.action} is blocked: ")
-            was = Ruling("needs_approval", needs) if by == "authority" and not blocked else BLOCKED
+            asked = by in ("authority", "approval") and not blocked
+            was = Ruling("needs_approval", needs) if asked else BLOCKED
             return replace(_of_request(was, request, record), taken=by == "key")
         case r.Told(revisions=revisions) if revisions is not None and finishes:
             return Decision(BLOCKED, revisions)

@@ -273,8 +273,9 @@ class Refusal(_Record, frozen=True):
 
     request: int
     reason: str
-    by: Literal["rules", "authority", "key"] | None = None
-    """If it was judged, what refused it. `key` is a `once` key that another case holds."""
+    by: Literal["rules", "authority", "key", "approval"] | None = None
+    """If it was judged, what refused it. `key` is a `once` key that another case holds, and
+    `approval` is one that the run would not wait for, or that kept expiring."""
     effect: Effect = "write"
     revisions: Mapping[str, str] = {}
     arguments: Raw = NULL

@@ -155,8 +155,6 @@ async def _inquire(ex: Execution, inquiry: _Inquiry) -> Judgement:
             return verdict
         if isinstance(verdict, Consult):
             inquiry.answer = await approvals.consult(ex, valid, verdict.capability)
-        elif isinstance(verdict, AwaitApproval) and (why := _why_not_ask(ex, inquiry)):
-            inquiry.answer = Deny(why)
         elif isinstance(verdict, Admit) and inquiry.purpose == "answer":  # It was held back.
             with ex.interrupts.journal_scope():
                 await ex.services.halts.confirm(ex.run, name)
@@ -184,7 +182,7 @@ async def _outlast_ageing(ex: Execution, inquiry: _Inquiry) -> AwaitApproval | N
 
 def _why_not_ask(ex: Execution, inquiry: _Inquiry) -> str | None:
     if ex.limits.on_approval == "refuse":
-        return "it would need approval, and this run does not wait for any"
+        return "this run does not wait for any"
     request, now = _request(ex, inquiry), ex.services.clock.now()
     expired = request.approval and approval_stage(ex.case, request.approval, now) == "expired"
     if ex.unattended and expired and request.expiries:
@@ -246,6 +244,9 @@ def _decide(
         return (), LookUp()
     scene = _scene(ex, inquiry)
     verdict = admit(case, request, inquiry.valid, scene, inquiry.answer)
+    unasked = _why_not_ask(ex, inquiry) if isinstance(verdict, AwaitApproval) else None
+    if unasked:
+        verdict = Refuse(f"{action.name} needs approval, and did not get it: {unasked}.")
     if starts and type(verdict) in (Admit, Consult):
         if over := over_limit(run, ex.line, action):
             raise over
@@ -253,7 +254,8 @@ def _decide(
             intent = _intent(ex, inquiry, verdict, scene)
             return [intent], Admitted(inquiry.valid, intent, request.step)
     if isinstance(verdict, Refuse) and inquiry.purpose == "answer":
-        return [_refusal(request, inquiry, verdict, scene)], verdict
+        refusal = _refusal(request, inquiry, verdict, scene)
+        return [replace(refusal, by="approval") if unasked else refusal], verdict
     return (), verdict
 
 
