@@ -110,14 +110,15 @@ class Checked(Struct):
     __post_init__ = fail
 
 
-async def test_a_validator_that_breaks_gives_only_its_type():
+async def test_a_validator_that_breaks_gives_no_message():
     @tool
     def pay(order: Checked) -> None:
         pass
 
     agent = scripted([call("pay", order={}), "{}", "{}"], pay, output=Checked)
     await (runtime := Runtime("memory:")).run(agent, "Go.")
-    assert repr(history(agent)).count("LookupError") == 2
+    assert "invalid: they did not pass a check." in answers(agent)[0]
+    assert "does not match the schema: LookupError." in repr(history(agent))
     assert "private" not in await exported(runtime)
 
 

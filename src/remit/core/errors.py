@@ -50,10 +50,26 @@ def _without_secrets(word: re.Match[str]) -> str:
     return re.sub(r"([?&#])[\w.-]+=.*", r"\1...", bare)
 
 
+_PYTHONS_OWN = {
+    r"Exceeds the limit .{,200}?to increase the limit": "a number has too many digits",
+    r"\[(<class 'decimal\.\w+'>(, )?)+\]": "it is not a usable number",
+    r"(cannot use \S+ as a set element \()?unhashable type: '\w+'\)?": (
+        "its items must not be arrays or objects"
+    ),
+}
+"""Python's messages that mean nothing to a proposer, and what to say in their place.
+
+They come through every parsing library as text alone.
+"""
+
+
 def complaint(error: Exception) -> str:
     """Say to a proposer why validation failed. A host's own validators may raise anything."""
     if type(error) is ValueError or isinstance(error, Refused):
-        return _bounded(str(error))
+        text = _bounded(str(error))
+        for pattern, words in _PYTHONS_OWN.items():
+            text = re.sub(pattern, words, text)
+        return text
     return type(error).__name__
 
 

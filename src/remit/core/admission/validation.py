@@ -60,7 +60,8 @@ def validate(request: RequestState, actions: Mapping[str, Action]) -> Valid | Re
                 "an approver saw cannot be made again. Nothing was run. Give every argument."
             )
     except Exception as error:
-        why = complaint(error)
-        cause = error if why == type(error).__name__ else None
+        why, cause = complaint(error), None
+        if why == type(error).__name__:  # A validator has a bug, which is for the host's log.
+            why, cause = "they did not pass a check", error
         return Refuse(f"The arguments of {name} are invalid: {why}. Nothing was run.", cause)
     return Valid(action, arguments)

@@ -54,6 +54,20 @@ def is_private(node: p.Node, rulebook: Rulebook) -> bool:
     return any(isinstance(one, p.Read | p.Context | p.Requests) for one in rulebook.walk(node))
 
 
+def in_words(template: str, scene: Scene) -> str | None:
+    """Return a template filled in, or if that would tell a proposer too much, what it is for."""
+    holes = scene.rulebook.template(template).values
+    if scene.candid or not any(is_private(one, scene.rulebook) for one in holes):
+        return scene.fill(template)
+    return " and ".join(dict.fromkeys(_hole(one, scene) for one in holes))
+
+
+def _hole(hole: p.Operand, scene: Scene) -> str:
+    if not is_private(hole, scene.rulebook):
+        return _operand(hole, scene)
+    return f"this {hole.path if isinstance(hole, p.Context) else text_of(hole)}"
+
+
 def short(revision: str) -> str:
     """Abbreviate a revision that is a long hash."""
     return revision[:7] if len(revision) >= 32 and revision.isalnum() else revision
@@ -192,10 +206,7 @@ def _about_evidence(leaf: p.Fresh | p.Ever, scene: Scene) -> str:
     if (about := scene.subject(kind)) is None:
         return f'"{kind}" is about {terms.subject}, which these arguments do not name.'
     subject, now = about
-    name = "the case" if subject == CASE else subject
-    holes = scene.rulebook.template(terms.subject).values
-    if not scene.candid and any(is_private(one, scene.rulebook) for one in holes):
-        name = terms.subject
+    name = "the case" if subject == CASE else in_words(terms.subject, scene)
     if records := _deciding(leaf, scene):
         if len({record.holds for record in records}) > 1:
             return f'The records of "{kind}" disagree, and will until {name} changes.'

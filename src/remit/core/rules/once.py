@@ -13,6 +13,7 @@ from msgspec import Struct
 
 from remit.core import values
 from remit.core.rules.evaluation import Scene
+from remit.core.rules.explanation import in_words
 from remit.core.rules.rulebook import Rulebook
 from remit.core.rules.templates import has_holes
 
@@ -75,9 +76,7 @@ def undeclared_change(rulebook: Rulebook, action: str, marks: Collection[str]) -
 
 def already(name: str, scene: Scene) -> str:
     """Say that the key of this name or template has been taken."""
-    scope: str | None = name if has_holes(name) else "this case"
-    if has_holes(name) and (scene.candid or scene.rulebook.template(name).plain):
-        scope = scene.fill(name)
+    scope = in_words(name, scene) if has_holes(name) else "this case"
     return f"It may happen only once for {scope}, and it has already been started."
 
 
