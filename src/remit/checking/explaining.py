@@ -103,6 +103,13 @@ async def explain(
         arguments = arguments and values.plain(arguments)
     except TypeError as error:
         raise UsageError(f"The arguments cannot be used: {describe(error)}") from None
+    case, live, run = await viewpoint(journal, run_or_case)
+    halts, now = await Halts(journal).read(), (clock or SystemClock()).now()
+    return await explain_folded(journal, case, live, halts, run, now, action, arguments)
+
+
+async def viewpoint(journal: Journal, run_or_case: str) -> tuple[CaseState, set[str], RunState]:
+    """Return a case, its live owners, and the run that was named or else its latest."""
     case_id = await journal.find(key("run", run_or_case)) or run_or_case
     if not (entries := await journal.read(case_id)):
         raise UsageError(
@@ -120,20 +127,20 @@ async def explain(
         )
     if (run := case.runs.get(run_or_case, case.latest)) is None:
         raise UsageError(f'The case "{case_id}" was forgotten, so there is nothing to explain.')
-    now = (clock or SystemClock()).now()
-    return await explain_folded(journal, case, live, run, now, action, arguments)
+    return case, live, run
 
 
 async def explain_folded(
     journal: Journal,
     case: CaseState,
     live: Collection[str],
+    halts: Sequence[Halt],
     run: RunState,
     now: datetime,
     action: str | None = None,
     arguments: Mapping[str, Any] | None = None,
 ) -> Explanation:
-    """Explain a case that has been read. `live` has those of its owners that are live."""
+    """Explain a case that has been read, given its `live` owners and the `halts` in force."""
     rulebook = case.rulebook_of(run)
     names = run.action_names
     if action is not None and action not in names and not rulebook.rule(action).lookup_only:
@@ -141,7 +148,7 @@ async def explain_folded(
 
     scene = scene_of(case, run, rulebook, case.revisions, now, arguments=arguments)
     scene.candid, standings, unrecorded = True, {}, dict[str, None]()
-    doubt, halts, held_up = write_in_doubt(case, live), await Halts(journal).read(), {}
+    doubt, held_up = write_in_doubt(case, live), {}
     for name in names if action is None else [action]:
         reads = _is_read(name, case) or rulebook.rule(name).effect == "read"
         known = Action.of(name, "", effect="read" if reads else "write")

@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Raw
 
 from remit.core.admission.states import approvals_at, doubt_of, is_pending, run_stage
+from remit.core.journal.endings import reason_for
 from remit.core.journal.state import ApprovalState, CaseState, RequestState, RunState
 from remit.core.results import (
     Amendment,
@@ -243,11 +244,14 @@ def _reason(case: CaseState, run: RunState, now: datetime, halts: Collection[str
             return "It is queued. Resume it to start it."
         return "It is running, or its process was lost."
     if stage != "ready":
-        return run.stopped.reason
+        return reason_for(run, run.stopped)
+    advice = "It can go on only when it is resumed."
     if (halt := run.stopped.halt) and halts is not None and halt not in halts:
-        return f"{halt} has been lifted. It can go on only when it is resumed."
-    if expired := next(approvals_at(case, run, now, "expired"), None):
-        return f"{expired.asked.id} has expired. Resume the run to ask again."
-    if any(approvals_at(case, run, now, "waiting")) or run.stopped.status is Status.HALTED:
-        return "Some of what it waits for has been decided. It can go on only when it is resumed."
-    return f"{_READY[run.stopped.status]} It can go on only when it is resumed."
+        news = f"{halt} has been lifted."
+    elif expired := next(approvals_at(case, run, now, "expired"), None):
+        news, advice = f"{expired.asked.id} has expired.", "Resume the run to ask again."
+    elif any(approvals_at(case, run, now, "waiting")) or run.stopped.status is Status.HALTED:
+        news = "Some of what it waits for has been decided."
+    else:
+        news = _READY[run.stopped.status]
+    return news if run.at_gate else f"{news} {advice}"

@@ -1,14 +1,16 @@
 """What the commands say of a run is what a resume would find."""
 
+import asyncio
+import re
 import subprocess
 import sys
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from remit import Agent, Rule, Rulebook, tool
+from remit import Agent, Rule, Rulebook, Runtime, tool
 from remit.rules import Allowance
-from remit.testing import ScriptedProvider, call
+from remit.testing import FakeClock, ScriptedProvider, call
 from tests.hosts.cli.terminal import paste, remit
 from tests.hosts.cli.test_allowances import fill, words
 
@@ -144,7 +146,7 @@ def test_a_write_whose_process_was_killed_is_in_doubt_before_any_resume(killed):
     assert remit("show", "killed", "--json").json["run"]["in_doubt"]["id"] == killed
 
     assert 'runtime.resume(agent, "killed")' in paste(ran.printed("--performed")).out
-    assert "lost: Its process is gone. It can go on" in remit("show", "killed").out
+    assert "lost: Its process is gone.\n" in remit("show", "killed").out
     out = remit("pending").out
     assert ("killed lost" in words(out), "in doubt" in out) == (True, False)
 
@@ -175,12 +177,57 @@ def test_no_worker_is_spoken_of_for_a_run_that_was_cancelled(journal):
     assert not speaks_of_workers(remit("resolve", doubting.in_doubt.id, "--performed"))
 
 
-def test_no_worker_is_spoken_of_for_a_proposal_that_is_left_to_its_caller(journal):
-    def propose(cents):
-        arguments = {"order_id": "A", "cents": cents}
-        made = fill(journal, lambda one: one.propose(desk(), "refund", arguments, key=str(cents)))
-        return made.run.run_id
+AGAIN = "Its caller goes on by making the same call again."
 
-    assert speaks_of_workers(remit("show", propose(300)))
-    remit("halt")
-    assert not speaks_of_workers(remit("show", propose(10)))
+
+def gate(journal, form, order_id="A", cents=300):
+    async def call_it(runtime):
+        arguments = {"order_id": order_id, "cents": cents}
+        return await getattr(runtime, form)(desk(), "refund", arguments, case="c", key=order_id)
+
+    return fill(journal, call_it)
+
+
+def of_the_gate(*command):
+    text = remit(*command).text
+    assert re.findall("(?i)resum|worker|answer", text) == []
+    return text
+
+
+@pytest.mark.parametrize("form", ["propose", "authorize"])
+@pytest.mark.parametrize("verdict", ["approve", "deny"])
+def test_a_call_at_the_gate_is_left_to_its_caller(journal, form, verdict):
+    run = gate(journal, form).run
+    for command in ("show", "review", "resume"):
+        assert AGAIN in of_the_gate(command, run.run_id)
+    assert AGAIN in of_the_gate(verdict, run.pending[0].id)
+    assert f"No decision is awaited any more.\n{AGAIN}" in of_the_gate("show", run.run_id)
+    assert (gate(journal, form).status == "refused") == (verdict == "deny")
+    assert of_the_gate("show", run.run_id).endswith("completed: Its one call has been judged.\n")
+
+
+def test_a_call_at_the_gate_is_left_to_its_caller_after_a_halt_or_a_doubt(journal):
+    halt = fill(journal, lambda runtime: runtime.halt(by="ops")).id
+    run_id = gate(journal, "propose", "dropped", 10).run.run_id
+    assert f"Lift {halt}.\n{AGAIN}" in of_the_gate("show", run_id)
+    remit("lift", halt)
+    assert f"has been lifted.\n{AGAIN}" in of_the_gate("show", run_id)
+    effect = gate(journal, "propose", "dropped", 10).run.in_doubt
+    assert AGAIN in of_the_gate("show", run_id)
+    assert AGAIN in of_the_gate("resolve", effect.id, "--performed")
+    assert gate(journal, "propose", "dropped", 10).status == "performed"
+
+
+def test_a_call_at_the_gate_that_was_cancelled_is_over(journal):
+    run_id = gate(journal, "propose").run.run_id
+    assert "The run was cancelled." in of_the_gate("cancel", run_id)
+    assert "This call is over." in of_the_gate("show", run_id)
+    assert gate(journal, "propose").status == "refused"
+
+
+def test_an_expired_approval_at_the_gate_is_left_to_its_caller(journal):
+    past = Runtime(journal, clock=FakeClock(datetime.now(UTC) - timedelta(days=8)))
+    arguments = {"order_id": "A", "cents": 300}
+    run = asyncio.run(past.propose(desk(), "refund", arguments, key="1")).run
+    assert "Its caller must repeat the call" in of_the_gate("approve", run.pending[0].id)
+    assert f"has expired.\n{AGAIN}" in of_the_gate("show", run.run_id)

@@ -97,6 +97,13 @@ async def test_the_page_leaves_an_authorized_call_to_its_caller_beside_a_worker(
         assert "making the same call again" in site.text() and "A worker" not in site.text()
 
 
+async def test_the_pages_leave_a_proposal_to_its_caller(site):
+    reply = await site.runtime.propose(payer([]), "pay", {"cents": 5}, key="call-1")
+    for text in (site.text(), site.text("run", id=reply.run.run_id)):
+        assert "Its caller goes on by making the same call again." in text
+        assert ("resume" in text, "worker" in text) == (False, False)
+
+
 @pytest.mark.parametrize("store", ["sqlite", "postgres"])
 async def test_the_inbox_pages_through_all_that_waits_oldest_first(store, request, tmp_path, shop):
     journal = request.getfixturevalue("postgres_url") if store == "postgres" else tmp_path / "j.db"

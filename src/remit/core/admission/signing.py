@@ -122,7 +122,9 @@ def _repeats(approval: ApprovalState, decision: ApprovalDecided) -> bool:
 
 def _too_late(case: CaseState, approval: ApprovalState, stage: ApprovalStage) -> str:
     asked, newer = approval.asked, case.request_of(approval).approval
-    after = "Resume its run to ask again."
+    at_gate = case.runs[approval.run_id].at_gate
+    go_on = "Its caller must repeat the call" if at_gate else "Resume its run"
+    after = f"{go_on} to ask again."
     if newer and newer is not approval:
         after = f"It was replaced by {newer.asked.id}."
     elif approval.left_at or stage == "void":
@@ -130,7 +132,7 @@ def _too_late(case: CaseState, approval: ApprovalState, stage: ApprovalStage) ->
     if stage == "expired":
         return f"{asked.id} expired at {asked.expires_at:%Y-%m-%d %H:%M} UTC. {after}"
     if stage == "amended" and approval.amendment:
-        return f"{asked.id} was amended by {approval.amendment.by}. Resume its run to judge that."
+        return f"{asked.id} was amended by {approval.amendment.by}. {go_on} to judge that."
     if stage != "void" and (decided := approval.decided):
         used = ", and has been used: its request was started" if stage == "used" else ""
         word = "approved" if stage == "used" else stage

@@ -1,5 +1,6 @@
 """The records that stop a run, whether its owner writes them or someone cancels it from outside."""
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ from remit.core.status import Status
 CANCELLED = r.Stopped(
     Status.CANCELLED, "The run was cancelled. Resume it to go on.", cancelled=True
 )
+_TO_RESUME = re.compile(r", (then|and) resume(?=\.)| (Resume it to go on|To go on, resume .*)\.$")
 
 
 def completed(text: str | None, outcome: str | None, *, closes: bool) -> r.Stopped:
@@ -89,6 +91,13 @@ def closing(case: CaseState, run: RunState, ending: r.Stopped) -> Sequence[r.Rec
         doubt = in_doubt(case)
         ending = replace(ending, status=doubt.status, reason=doubt.reason)
     return [*records, ending]
+
+
+def reason_for(run: RunState, ending: r.Stopped) -> str:
+    """Return why a run stopped. A call at the gate gives no answer, and its caller resumes none."""
+    if run.started.proposal is not None and ending.status is Status.COMPLETED:
+        return ending.reason if ending.outcome else "Its one call has been judged."
+    return _TO_RESUME.sub("", ending.reason) if run.at_gate else ending.reason
 
 
 def for_a_model(status: Status, reason: str) -> str:

@@ -272,6 +272,11 @@ class RunState(Struct, eq=False, kw_only=True):
         return self.agent != self.started.agent
 
     @property
+    def at_gate(self) -> bool:
+        """Whether it serves one call of an outside loop, which takes it further by asking again."""
+        return self.root.started.proposal is not None
+
+    @property
     def only_authorizes(self) -> bool:
         """Whether an outside loop performs its one request, if that is allowed."""
         return self.started.place is not None

@@ -17,7 +17,7 @@ async def reply(cli: Invocation, runtime: Runtime, approval: Approval, by: str) 
     now = await outlook_of(runtime, await runtime.show(approval.run_id))
     asked = next(one for one in now.asked if one.approval.id == approval.id)
     lines = [*_verdict(asked, by), *views.refusals(now.refusals), *views.halts(now.halts)]
-    lines += stops.elsewhere(now.run, workers=now.for_workers)
+    lines += stops.elsewhere(now.case, now.run)
     data = {
         "approval": asked.approval,
         "stage": asked.stage,

@@ -3,11 +3,13 @@
 import asyncio
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, nullcontext
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, Unpack
 
 from msgspec.structs import replace
 
 from remit import Report, Run, Runtime, Stream, UsageError
+from remit.audit.cases import load_case
 from remit.hosts import telemetry
 from remit.hosts.cli import stops
 from remit.hosts.cli.invocation import CANCELLING, Invocation
@@ -47,7 +49,9 @@ async def start(
 async def resume(cli: Invocation, run: Report, flags: Mapping[str, Any]) -> Run[Any]:
     """Go on with a run as it was set up, as the values of `options.settings` change them."""
     if (stored := Settings.of(run)) is None:
-        raise UsageError(stops.how_to_resume(run))
+        async with cli.journal() as journal:
+            case = await load_case(journal, run.case_id)
+        raise UsageError(stops.how_to_resume(case, run, datetime.now(UTC)))
     stored = replace(stored, deployment=cli.deployment or stored.deployment)
     settings, provider = stored.changed(**flags)
     if settings.model and provider and (warning := settings.model.missing_key(provider)):

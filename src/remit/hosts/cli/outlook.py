@@ -17,7 +17,6 @@ from remit.core.admission.states import (
     request_stage,
     write_in_doubt,
 )
-from remit.core.admission.waking import is_for_workers
 from remit.core.journal.endings import holds_doubt
 from remit.core.journal.state import CaseState, RunState
 from remit.core.reports import approval_of, effect_of, report_of
@@ -45,8 +44,7 @@ class Outlook(NamedTuple):
     """By approval, why a request that waits would now be refused even if it is approved."""
     stages: Mapping[tuple[str, int], str]
     """How far each request of the run and its children has come, by its run's id and its number."""
-    for_workers: bool
-    """Whether a worker that has its agent would take it up, once it has what it waits for."""
+    case: CaseState
 
     @property
     def members(self) -> dict[str, object]:
@@ -79,7 +77,7 @@ async def outlook_of(runtime: Runtime, run: Report) -> Outlook:
         [*_asked(case, state, now)],
         await refusals(runtime.journal, case, state, now),
         {(one.run_id, one.number): request_stage(case, one, live) for one in requests},
-        is_for_workers(case, state, now),
+        case,
     )
 
 

@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from datetime import UTC, datetime
 from decimal import Decimal
 from math import ceil
 from typing import Any, assert_never
 
 from remit import Approval, Effect, Limits, Report, Runtime, Status, UsageError
 from remit.core.admission.states import Activity
+from remit.core.admission.waking import is_for_workers
+from remit.core.journal.state import CaseState
 from remit.core.limits import LimitReached
 from remit.core.rules.facts import same_person
 from remit.hosts.cli import reply, views
@@ -35,7 +38,7 @@ WILL_TRY = "will try to continue this run. If it cannot, its log says why."
 _USUAL_OUTPUT_TOKENS = 8192
 _DOINGS = {
     "live": "A process is at work on it.",
-    "lost": "Its process is gone. It can go on only when it is resumed.",
+    "lost": "Its process is gone.",
 }
 
 
@@ -63,9 +66,9 @@ def standing(run: Report, activity: Activity = "ended") -> Iterator[Line]:
     reason = _DOINGS.get(activity, run.reason)
     if activity == "lost" and (effect := run.in_doubt):
         reason = (
-            f"Its process is gone, and nobody knows whether {effect.action} happened. A resume "
+            f"Its process is gone, and nobody knows whether {effect.action} happened. Going on "
             "settles that only if the tool has a reconciler or is idempotent. Otherwise find out, "
-            f"settle {effect.id} with `remit resolve`, and resume."
+            f"and settle {effect.id} with `remit resolve`."
         )
     if run.limit and not spent_allowance(run) and Settings.of(run):
         # A command is offered in place of the advice for Python.
@@ -162,24 +165,26 @@ def resume(cli: Invocation, run: Report, about: str, *flags: str) -> list[Step]:
     return [cli.step(about, "resume", run.run_id, *flags)] if _by_command(run) else []
 
 
-def elsewhere(run: Report, activity: Activity = "ended", *, workers: bool = True) -> list[Line]:
+def elsewhere(case: CaseState, run: Report, activity: Activity = "ended") -> list[Line]:
     """Say what takes an unfinished run further, if that is not `remit resume`."""
     if _by_command(run) or run.parent or run.status is Status.COMPLETED or activity == "live":
         return []
-    return [[how_to_resume(run, workers=workers)]]
+    return [[how_to_resume(case, run, datetime.now(UTC))]]
 
 
 def _by_command(run: Report) -> bool:
     return Settings.of(run) is not None and worker_queue(run) is None
 
 
-def how_to_resume(run: Report, *, workers: bool = True) -> str:
-    """Say what can take a run further. Give `workers=False` if no worker would take it."""
-    workers = workers and (run.status is None or run.status.waiting)
-    if run.place is not None:
-        return "The agent runs its own tools. It goes on by making the same call again."
+def how_to_resume(case: CaseState, run: Report, now: datetime) -> str:
+    """Say what can take a root run further."""
+    workers = is_for_workers(case, state := case.runs[run.run_id], now)
     if workers and (queue := worker_queue(run)) is not None:
         return f'A worker on the queue "{queue}" {WILL_TRY}'
+    if state.at_gate and not state.unfinished:
+        return "This call is over. Its caller can make a new one."
+    if state.at_gate:
+        return "Its caller goes on by making the same call again."
     if Settings.of(run):
         return "No worker will continue this run. `remit resume` can."
     if KEY in run.metadata:

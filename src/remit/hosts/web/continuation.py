@@ -24,12 +24,13 @@ class Continuation(Struct, frozen=True):
 
 def continuation(cli: Invocation, case: CaseState, run: Report, now: datetime) -> Continuation:
     """Say what may take a root run further. A resume can fail and leave no record of that."""
-    workers = is_for_workers(case, case.runs[run.run_id], now)
+    workers = is_for_workers(case, state := case.runs[run.run_id], now)
     if workers and run.agent in cli.works_for:
         return Continuation([], f"A worker {stops.WILL_TRY}")
     steps = [step for step in stops.steps(cli, run) if step.action not in _ON_THE_PAGES]
-    text = stops.how_to_resume(run, workers=workers) if stops.elsewhere(run) else ""
-    if worker_queue(run) is None and run.status not in (None, Status.COMPLETED):
+    text = stops.how_to_resume(case, run, now) if stops.elsewhere(case, run) else ""
+    stopped_short = run.status not in (None, Status.COMPLETED)
+    if stopped_short and not state.at_gate and worker_queue(run) is None:
         if not workers:
             text = f"No worker will continue this run. {text}".strip()
         elif not text:

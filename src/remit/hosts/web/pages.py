@@ -188,7 +188,8 @@ class Pages:
             raise web.HTTPSeeOther(self._link("halt", id=state.halt.id))
         if (run := state.runs.get(request.query.get("run", ""), state.latest)) is None:
             return await self._unreadable(request, case)
-        seen = await explain_folded(self._journal, state, case.live, run, now)
+        halts = await self._runtime.halts()
+        seen = await explain_folded(self._journal, state, case.live, halts, run, now)
         every = (
             one for about, each in state.facts.evidence.items() if about[2] is None for one in each
         )

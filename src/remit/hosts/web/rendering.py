@@ -10,6 +10,7 @@ from remit.core.admission.earlier import arguments_of
 from remit.core.admission.evidence import awaited_by
 from remit.core.admission.states import activity_of, request_stage, write_in_doubt
 from remit.core.errors import counted
+from remit.core.journal.endings import reason_for
 from remit.core.rules import explanation, scopes
 from remit.core.spans import spelt
 from remit.hosts import display
@@ -62,6 +63,7 @@ def templates(cli: Invocation, base: str, clock: Clock) -> Environment:
         "continuation": partial(continuation, cli),
         "activity_of": activity_of,
         "approval_word": cards.approval_word,
+        "reason_for": reason_for,
         "request_stage": request_stage,
         "arguments_of": arguments_of,
         "awaited_by": awaited_by,

@@ -1,10 +1,12 @@
 """`remit explain`."""
 
 from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
 
 import click
 
-from remit import Approval, UsageError, audit, checking
+from remit import Approval, UsageError, checking
+from remit.checking.explaining import explain_folded, viewpoint
 from remit.core.admission.halts import halt_on
 from remit.core.reports import approval_of
 from remit.core.rules.frontier import Standing
@@ -42,12 +44,11 @@ async def command(cli: Invocation, name: str, action: str | None, arguments: str
     except ValueError as error:
         raise UsageError(f"The arguments cannot be read: {error}.") from None
     async with cli.runtime() as runtime:
-        found = await checking.explain(runtime.journal, name, action, given)
-        halts, waiting = await runtime.halts(), []
-        if halts or found.waiting:
-            case = await audit.load_case(runtime.journal, found.case_id)
-            run, waiting = case.runs[found.run_id], [approval_of(case, a) for a in found.waiting]
-            halts = [one for one in halts if any(halt_on([one], run, a) for a in found.frontier)]
+        case, live, run = await viewpoint(runtime.journal, name)
+        halts, now = await runtime.halts(), datetime.now(UTC)
+        found = await explain_folded(runtime.journal, case, live, halts, run, now, action, given)
+    waiting = [approval_of(case, one) for one in found.waiting]
+    halts = [one for one in halts if any(halt_on([one], run, a) for a in found.frontier)]
     lines = [*_actions(found, waiting), *_grounds(found)]
     lines += views.doubt(found.in_doubt) if found.in_doubt else ()
     lines += views.halts(halts)

@@ -55,14 +55,13 @@ async def command(
             if case_id
             else []
         )
-        runs = [(await outlook_of(runtime, await runtime.show(row.run_id))).run for row in rows]
+        before = [await outlook_of(runtime, await runtime.show(row.run_id)) for row in rows]
         effect = await runtime.resolve(
             effect_id, performed=performed, by=by, reason=reason, result=returned
         )
-        held = [run for run in runs if run.in_doubt and run.in_doubt.id == effect_id]
-        freed = [await outlook_of(runtime, run) for run in held]
+    freed = [one for one in before if one.run.in_doubt and one.run.in_doubt.id == effect_id]
     what = f"{effect.action} {views.exact(effect.arguments)}"
     lines: list[Line] = [[f"Recorded that {what} {'happened' if performed else 'did not happen'}."]]
-    lines += [line for one in freed for line in stops.elsewhere(one.run, workers=one.for_workers)]
+    lines += [line for one in freed for line in stops.elsewhere(one.case, one.run)]
     steps = [step for one in freed for step in stops.resume(cli, one.run, "Go on")]
     return Reply({"effect": effect}, lines, (), steps)

@@ -62,9 +62,9 @@ async def command(
         raise UsageError("Give one verdict: --approve or --reject.")
     async with cli.runtime() as runtime:
         run = await stops.outermost(runtime, run_id)
-        case = await load_case(runtime.journal, run.case_id)
         if not (approve or reject):
-            return await _read(cli, await outlook_of(runtime, run), case, kind, by)
+            return await _read(cli, await outlook_of(runtime, run), kind, by)
+        case = await load_case(runtime.journal, run.case_id)
         awaited = _awaited(case, run)
         kind = kind or next(iter(awaited or run.awaits), "review")
         if approve and fields is None and (paths := _read_fields(awaited.get(kind))):
@@ -85,8 +85,7 @@ async def command(
             about=awaited[kind].about if kind in awaited else None,
             fields=fields,
         )
-        workers = (await outlook_of(runtime, run)).for_workers
-    lines = [*views.evidence("recorded", [evidence]), *stops.elsewhere(run, workers=workers)]
+    lines = [*views.evidence("recorded", [evidence]), *stops.elsewhere(case, run)]
     rest = [other for other in awaited if other != kind and approve]
     steps = [step for other in rest for step in _verdicts(cli, run, other, awaited[other], by)]
     return Reply({"evidence": evidence}, lines, (), [*steps, *stops.resume(cli, run, "Go on")])
@@ -113,8 +112,8 @@ def _current(case: CaseState, run: Report) -> list[Evidence]:
     return [one for effect in run.effects for one in effect.evidence if not scene.lapsed(one)]
 
 
-async def _read(cli: Invocation, now: Outlook, case: CaseState, kind: str | None, by: str) -> Reply:
-    run = now.run
+async def _read(cli: Invocation, now: Outlook, kind: str | None, by: str) -> Reply:
+    run, case = now.run, now.case
     settings = Settings.of(run)
     show: Any = getattr(commands.load(settings.command), "diff", None) if settings else None
     diff = await show(settings, run) if show else None
@@ -131,10 +130,7 @@ async def _read(cli: Invocation, now: Outlook, case: CaseState, kind: str | None
         lines += views.history([one[:2] for one in now.asked if one.stage != "waiting"])
         lines += [[], *change, *stops.awaited(run), *views.refusals(now.refusals)]
         lines += views.halts(now.halts)
-        lines += [
-            *stops.standing(run, now.activity),
-            *stops.elsewhere(run, workers=now.for_workers),
-        ]
+        lines += [*stops.standing(run, now.activity), *stops.elsewhere(case, run)]
         return Reply(data, lines, (), stops.steps(cli, run, now.activity))
     awaited = _awaited(case, run)
     for one in awaited.values():

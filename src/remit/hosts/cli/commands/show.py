@@ -69,7 +69,7 @@ def _lines(now: Outlook, full: bool) -> Iterator[Line]:
     yield from stops.standing(run, now.activity)
     if run.text:
         yield from views.quoted(run.text)
-    yield from stops.elsewhere(run, now.activity, workers=now.for_workers)
+    yield from stops.elsewhere(now.case, run, now.activity)
 
 
 def _requests(run: Report, now: Outlook, full: bool) -> Iterator[Line]:
