@@ -1,16 +1,21 @@
 """What `runtime.notify` tells, and that it tells it whatever fails."""
 
 import asyncio
+import os
 import sqlite3
+import sys
 import threading
 from contextlib import asynccontextmanager, closing
 from datetime import timedelta
+from functools import partial
 
 import msgspec
 import pytest
 
-from remit import Agent, Child, Rule, Rulebook, Runtime, UsageError, audit
+from remit import Agent, Child, Refused, Rule, Rulebook, Runtime, UsageError, audit, tool
 from remit.journals import open_journal
+from remit.notifications.wording import title_of
+from remit.ports import NotFound, Performed
 from remit.rules import Approvers, Kind, fresh
 from remit.testing import FakeClock, ScriptedProvider, call
 from remit.work import notifier, stories
@@ -365,3 +370,100 @@ async def test_a_mistake_is_refused_at_once(journal, destinations, options, prob
     with pytest.raises(UsageError, match=problem) as caught:
         await Runtime(journal).notify(destinations, **options)
     assert "PRIVATE" not in str(caught.value)
+
+
+def crashing(found=None, then=lambda: os._exit(9)):
+    """An agent whose approved refund ends its process."""
+
+    @tool
+    def refund() -> str:
+        return then()
+
+    if found:
+        refund.reconciler(lambda: found)
+    rules = Rulebook({"refund": Rule(needs="pay")})
+    model = ScriptedProvider([call("refund"), "Done."])
+    return Agent("desk", model=model, tools=[refund], rules=rules)
+
+
+CRASH = """
+import asyncio, sys
+from remit import Runtime
+from remit.testing import FakeClock
+from tests.notifications.test_notices import crashing
+asyncio.run(Runtime(sys.argv[1], clock=FakeClock()).resume(crashing(), "r"))
+"""
+
+
+async def approved(site, agent):
+    approval = await ask(site, agent, run_id="r")
+    await site.runtime.approve(approval.id, by="finance")
+
+
+async def crash(site):
+    await approved(site, crashing())
+    process = await asyncio.create_subprocess_exec(sys.executable, "-c", CRASH, str(site.where))
+    assert await process.wait() == 9
+    return (await site.runtime.show("r")).effects[0].id
+
+
+@both_journals
+@pytest.mark.parametrize("performed", [True, False])
+async def test_an_approved_write_that_a_crash_leaves_in_doubt_is_told_with_no_resume(
+    site, performed
+):
+    async with listening(site) as heard:
+        effect_id = await crash(site)
+        assert await heard(3) == ["approval.waiting", "approval.approved", "effect.in_doubt"]
+        assert (heard.last[2].about, heard.last[2].run_id) == (effect_id, "r")
+        await site.runtime.resolve(effect_id, performed=performed, by="ops")
+        assert await heard(1) == ["effect.resolved"]
+        assert (heard.last[0].by, heard.last[0].performed) == ("ops", performed)
+
+
+async def test_a_crash_is_told_under_one_id_however_it_is_found(site):
+    await crash(site)
+    async with listening(site, name="away"):
+        pass
+    async with listening(site) as heard:
+        assert await heard(1) == ["effect.in_doubt"]
+        [before] = heard.last
+        assert (await site.runtime.resume(crashing(), "r")).status == "in_doubt"
+        assert await heard() == []
+    async with listening(site, name="away") as heard:
+        await heard(1)
+    assert [one.id for one in heard.last] == [before.id]
+
+
+@pytest.mark.parametrize("found", [NotFound(), Performed("paid")], ids=["absent", "found"])
+async def test_what_a_reconciler_finds_of_an_approved_write_is_told(site, found):
+    async with listening(site):
+        pass
+    await crash(site)
+    assert (await site.runtime.resume(crashing(found), "r")).status == "completed"
+    async with listening(site) as heard:
+        assert await heard(3) == ["approval.waiting", "approval.approved", "effect.resolved"]
+    assert heard.last[2].performed == isinstance(found, Performed)
+
+
+async def test_an_approved_write_that_its_tool_refuses_is_told_as_not_performed(site):
+    def decline():
+        raise Refused("The card has expired.")
+
+    async with listening(site, url="https://inbox.example") as heard:
+        await approved(site, agent := crashing(then=decline))
+        await site.runtime.resume(agent, "r")
+        assert await heard(3) == ["approval.waiting", "approval.approved", "effect.resolved"]
+    last = heard.last[2]
+    assert (last.performed, last.url) == (False, "https://inbox.example/run?id=r")
+    assert title_of(last) == "refund did not happen"
+
+
+async def test_an_approved_call_that_its_caller_did_not_perform_is_told(site):
+    authorize = partial(site.runtime.authorize, agent := crashing(), "refund", {}, case="c")
+    async with listening(site) as heard:
+        await site.runtime.approve((await authorize(key="1")).pending[0].id, by="finance")
+        await authorize(key="2")
+        await site.runtime.report(agent, case="c", key="2", performed=False)
+        assert await heard(3) == ["approval.waiting", "approval.approved", "effect.resolved"]
+    assert heard.last[2].performed is False

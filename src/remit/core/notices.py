@@ -78,7 +78,7 @@ class Notice(Struct, frozen=True, kw_only=True, omit_defaults=True):
     awaits: tuple[str, ...] = ()
     """The kinds of evidence that the run waits for."""
     performed: bool | None = None
-    """Whether a write that was in doubt turned out to have happened."""
+    """Whether a write that was in doubt, or was approved, turned out to have happened."""
     arguments: dict[str, Any] | None = None
     """The request's arguments, if `notify` was given `arguments=True`."""
     url: str | None = None
@@ -95,6 +95,8 @@ class Story:
         self._evidence: dict[RunState, Notice] = {}
         self._doubts: dict[RequestState, Notice] = {}
         """These three have what is not over yet, with what was told of it."""
+        self._unsure: set[RequestState] = set()
+        """The writes of which people must hear the end, since they may believe otherwise."""
         self._filed: list[tuple[int, Notice]] = []
         """Each with the number of the first record at or after it that has news for the feed."""
         self._unfiled: list[Notice] = []
@@ -131,6 +133,21 @@ class Story:
         past = [one for one in self._unfiled if one.type == "approval.expired"]
         return past + [self._expiry(one) for one in self._approvals]
 
+    def performers(self) -> set[str]:
+        """Return the owners that perform a request which was put to people, or may yet."""
+        runs = self._case.runs.values()
+        return {run.owner for run in runs if run.owner and any(one.approval for one in run.open)}
+
+    def doubt_without(self, owner: str) -> Notice | None:
+        """Return the notice of the approved write that an owner leaves in doubt if it is gone.
+
+        No record says so until its run is resumed.
+        """
+        write = self._case.writing
+        if write and write.sender == owner and _approved(write) and write not in self._doubts:
+            return self._doubt(write, self._case.runs[write.run_id].updated_at)
+        return None
+
     def _observe(self, record: r.Record, run_id: str, at: datetime, news: bool) -> None:
         """Take note of what a record has changed, once the case has applied it."""
         self.seq += 1
@@ -138,7 +155,9 @@ class Story:
         match record:
             case r.Forgotten():
                 self._approvals, self._evidence, self._doubts = {}, {}, {}
-                self._filed, self._unfiled = [], []
+                self._filed, self._unfiled, self._unsure = [], [], set()
+            case r.Receipt():
+                self._follow_write(record, at)
             case r.Stopped():
                 self._begin_waits(case.runs[run_id], at)
             case r.ApprovalDecided(id) if case.approvals[id].asked.amends:
@@ -152,7 +171,6 @@ class Story:
                 pass
         self._follow_approvals(at)
         self._follow_evidence(at)
-        self._follow_doubts(at)
         if news:
             self._filed += ((self.seq, notice) for notice in self._unfiled)
             self._unfiled = []
@@ -163,7 +181,9 @@ class Story:
             if request.approval and is_pending(case, request.approval, at):
                 self._approvals.setdefault(request.approval, [])
         if (write := doubt_of(case, run)) and write not in self._doubts:
-            self._doubts[write] = self._tell(self._of_effect("effect.in_doubt", write, at))
+            self._doubts[write] = self._doubt(write, at)
+            self._unfiled.append(self._doubts[write])
+            self._unsure.add(write)
         if not run.ancestors and (awaits := self._awaits(run, at)):
             told = self._evidence.get(run)
             if told is None or told.awaits != awaits:
@@ -206,12 +226,14 @@ class Story:
                 self._tell(replace(told, type=kind, at=at))
                 del self._evidence[run]
 
-    def _follow_doubts(self, at: datetime) -> None:
-        for request in [*self._doubts]:
-            if request is not self._case.writing and (receipt := request.receipt):
-                notice = self._of_effect("effect.resolved", request, at)
-                self._tell(replace(notice, by=receipt.by, performed=receipt.status == "performed"))
-                del self._doubts[request]
+    def _follow_write(self, receipt: r.Receipt, at: datetime) -> None:
+        request, performed = self._case.effects[receipt.effect_id], receipt.status == "performed"
+        if _approved(request) and (receipt.by or not performed):
+            self._unsure.add(request)
+        if request in self._unsure and receipt.status != "unknown":
+            notice = self._of_effect("effect.resolved", request, at)
+            self._tell(replace(notice, by=receipt.by, performed=performed))
+            self._doubts.pop(request, None)
 
     def _awaits(self, run: RunState, at: datetime) -> tuple[str, ...]:
         waits = run_stage(self._case, run, at) == "waiting"
@@ -225,6 +247,10 @@ class Story:
         """No record makes it, so its id has no record's number."""
         notice = self._of_approval("approval.expired", approval, approval.asked.expires_at)
         return _identified(notice, 0)
+
+    def _doubt(self, write: RequestState, at: datetime) -> Notice:
+        """It may be told before any record makes it, so its id has no record's number."""
+        return _identified(self._of_effect("effect.in_doubt", write, at), 0)
 
     def _of_run(self, kind: NoticeType, about: str, run: RunState, at: datetime) -> Notice:
         return Notice(
@@ -260,6 +286,12 @@ class Story:
         assert halt is not None
         notice = Notice(type=kind, at=at, about=halt.id, by=halt.by)
         return replace(notice, agent=halt.agent, action=halt.action, principal=halt.principal)
+
+
+def _approved(request: RequestState) -> bool:
+    """Whether a request is a write that started on an approval."""
+    intent = request.intent
+    return intent is not None and intent.effect == "write" and intent.approval is not None
 
 
 def _identified(notice: Notice, seq: int) -> Notice:

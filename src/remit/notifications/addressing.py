@@ -28,6 +28,8 @@ class Addressing:
     def complete(self, notice: Notice) -> Notice:
         shown = self._arguments and len(values.encode(notice.arguments)) <= MAX_ARGUMENT_BYTES
         arguments = deepcopy(notice.arguments) if shown else None
-        kind = notice.type.partition(".")[0]
-        page = "" if kind == "halt" else f"{kind}?{urlencode({'id': notice.about})}"
+        kind, name = notice.type.partition(".")[0], notice.about
+        if notice.type == "effect.resolved":  # A write that was never in doubt has no page.
+            kind, name = "run", notice.run_id or ""
+        page = "" if kind == "halt" else f"{kind}?{urlencode({'id': name})}"
         return replace(notice, arguments=arguments, url=self._url and f"{self._url}/{page}")

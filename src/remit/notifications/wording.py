@@ -20,7 +20,7 @@ _TITLES: dict[NoticeType, str] = {
     "evidence.submitted": "{agent} has the evidence that it waited for",
     "evidence.void": "{agent} no longer waits for evidence",
     "effect.in_doubt": "Nobody knows whether {action} happened",
-    "effect.resolved": "{action} is no longer in doubt",
+    "effect.resolved": "{action} {ended}",
     "halt.placed": "Work was halted",
     "halt.lifted": "A halt was lifted",
 }
@@ -37,7 +37,8 @@ _ACTIVE = re.compile(
 
 def title_of(notice: Notice) -> str:
     names = {"action": _inert(notice.action or ""), "agent": _inert(notice.agent or "")}
-    return _TITLES[notice.type].format_map(names)
+    ended = "happened" if notice.performed else "did not happen"
+    return _TITLES[notice.type].format(**names, ended=ended)
 
 
 def body_of(notice: Notice) -> str:
@@ -49,7 +50,6 @@ def body_of(notice: Notice) -> str:
     expires = notice.expires_at if can_sign else None
     facts = {
         "By": notice.by,
-        "Happened": {True: "yes", False: "no", None: None}[notice.performed],
         "Evidence": ", ".join(notice.awaits),
         "Signatures": ", ".join(signatures),
         "Expires": expires and f"{expires.astimezone(UTC):%Y-%m-%d %H:%M} UTC",

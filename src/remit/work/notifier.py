@@ -15,7 +15,7 @@ from remit.core.admission.waking import LONGEST_PAUSE, pause
 from remit.core.checks import check_name
 from remit.core.errors import UsageError, describe
 from remit.core.journal.records import case_of_halt
-from remit.core.notices import Notice
+from remit.core.notices import Notice, Story
 from remit.core.status import WAITING
 from remit.engine.services import Services
 from remit.notifications import Apprise, Webhook
@@ -59,8 +59,9 @@ class _Place(Struct):
 class Notifier:
     """See `Runtime.notify`.
 
-    No record marks an expiry, so each is kept in memory until it is due. After a restart they are
-    found again among the unfinished runs.
+    No record marks an expiry or a crash. So each expiry is kept in memory until it is due, and each
+    owner of an approved write until it is gone. After a restart they are found again among the
+    unfinished runs.
     """
 
     def __init__(
@@ -75,6 +76,8 @@ class Notifier:
         """How far it has looked through the unfinished runs."""
         self._expiries: list[tuple[datetime, str]] = []
         """A heap of times, each with its case."""
+        self._performers: dict[str, str] = {}
+        """The owners that may leave an approved write in doubt, each with its case."""
         self._ahead: set[str] = set()
         """The notices that were sent before the feed came to them."""
 
@@ -119,11 +122,14 @@ class Notifier:
         if place.is_new:
             await self._greet(place)
             return True
-        now = self._services.clock.now()
+        # What is known only after the feed was asked waits a lap, behind what led to it.
+        now, performers = self._services.clock.now(), [*self._performers]
         more = await self._follow(place)
         if not self._scanned:
             await self._scan(place)
             return True
+        if not more:
+            await self._check_on(place, performers)
         return more or await self._expire(place, now)
 
     async def _greet(self, place: _Place) -> None:
@@ -145,7 +151,7 @@ class Notifier:
         changes, cursor = await self._feed.changes(place.cursor, PAGE)
         met: list[str] = []
         for change in changes:
-            story = await self._stories.read(change.case_id)
+            story = await self._read(change.case_id)
             for notice in (notices := story.between(change.first, change.last)):
                 met.append(notice.id)
                 if notice.id not in self._ahead:
@@ -165,12 +171,27 @@ class Notifier:
         """Find the expiries of a page of the unfinished runs."""
         rows = await self._feed.roots([None, *WAITING], self._before)
         for case_id in dict.fromkeys(row.case_id for row in rows):
-            for expiry in (await self._stories.read(case_id)).expiries():
+            for expiry in (await self._read(case_id)).expiries():
                 if expiry.at > place.expired:
                     self._expect(expiry)
                 else:
                     self._ahead.add(expiry.id)
         self._scanned, self._before = not rows, rows[-1].run_id if rows else None
+
+    async def _read(self, case_id: str) -> Story:
+        story = await self._stories.read(case_id)
+        self._performers |= dict.fromkeys(story.performers(), case_id)
+        return story
+
+    async def _check_on(self, place: _Place, performers: list[str]) -> None:
+        """Tell of each approved write that one of these owners has left in doubt."""
+        for owner in performers:
+            presence = await self._feed.patiently(partial(self._services.journal.presence, owner))
+            if presence != "live":
+                story = await self._stories.read(self._performers[owner])
+                if notice := story.doubt_without(owner):
+                    await self._send_ahead(place, notice)
+                del self._performers[owner]
 
     def _expect(self, expiry: Notice) -> None:
         assert expiry.case_id is not None

@@ -174,6 +174,7 @@ def _end(batch: Batch, case: CaseState, receipt: r.Receipt, at: datetime) -> Non
     # A receipt that settles a doubt, or comes late, can free a run that has stopped.
     if receipt.by or request.receipt or request.sender != case.runs[request.run_id].owner:
         batch.news = True
+    batch.news |= refused and request.intent.approval is not None  # Its approvers are told.
     if receipt.status == "unknown" or receipt.by:
         _claim(batch, "effect", receipt.effect_id)
     if receipt.once:
