@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from datetime import date
+from functools import partial
 from typing import ClassVar, TypeVar, Unpack
 
 from remit.core.journal.searching import terms_of
@@ -57,7 +58,10 @@ class Tables(ABC):
 
     @abstractmethod
     async def _read(self, work: Callable[[Select], T], *, snapshot: bool = False) -> T:
-        """Run queries off the event loop. With `snapshot`, they all see the same moment."""
+        """Run queries off the event loop.
+
+        With `snapshot`, they all see the same moment, and walk indexes whatever the statistics say.
+        """
 
     @abstractmethod
     def _settled(self, select: Select, last: int) -> int:
@@ -99,11 +103,16 @@ class Tables(ABC):
             where += " OR status = '')" if query.get("unstopped_match") else ")"
             values += [term, term]
         where += "" if query.get("children", True) else " AND parent IS NULL"
-        if (statuses := query.get("statuses")) is not None:
+        limit = query.get("limit")
+        if (wanted := query.get("statuses")) is not None:
+            statuses = {str(status or "") for status in wanted}
+            if limit is not None and len(statuses) > 1 and query.get("case_id") is None:
+                page = partial(_page_of_statuses, where, values, statuses, limit)
+                return await self._read(page, snapshot=True)
             where += f" AND {_among('status', statuses)}"
-            values += [str(status or "") for status in statuses]
+            values += statuses
         return await self._read(
-            lambda select: select_runs(select, where, values, query.get("limit"))
+            lambda select: select_runs(select, where, values, limit), snapshot=limit is not None
         )
 
     async def spend(self, query: SpendQuery) -> Sequence[GroupSpend]:
@@ -178,6 +187,16 @@ def _where(terms: dict[str, object]) -> tuple[str, list[object]]:
 
 def _among(column: str, values: Collection[object]) -> str:
     return f"{column} IN ({', '.join('?' * len(values)) or 'NULL'})"
+
+
+def _page_of_statuses(
+    where: str, values: Sequence[object], statuses: Iterable[str], limit: int, select: Select
+) -> list[RunSummary]:
+    """The index is in order only within a status. Asked for several, PostgreSQL may sort it all."""
+    query = f"SELECT number FROM runs WHERE {where} AND status = ? ORDER BY number DESC LIMIT ?"
+    numbers = (number for one in statuses for (number,) in select(query, (*values, one, limit)))
+    latest = ", ".join(map(str, sorted(numbers, reverse=True)[:limit]))
+    return select_runs(select, f"number IN ({latest})", ()) if latest else []
 
 
 def _entries(select: Select, case_id: str, after: int = 0) -> list[Entry]:

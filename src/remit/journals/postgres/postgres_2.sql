@@ -20,6 +20,10 @@ ALTER TABLE runs ADD context label NOT NULL DEFAULT '', ADD request_words label 
 -- The planner's statistics hold sample values, which would outlive their erasure.
 ALTER TABLE runs ALTER context SET STATISTICS 0, ALTER request_words SET STATISTICS 0;
 
+-- It gives a case's runs in order, or a page of them might be sought among all runs.
+DROP INDEX runs_by_case;
+CREATE INDEX runs_by_case ON runs (case_id, number);
+
 CREATE TABLE marks (
     topic label NOT NULL, digest label NOT NULL, case_id label NOT NULL, text label NOT NULL,
     PRIMARY KEY (topic, digest, case_id)

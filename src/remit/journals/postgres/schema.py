@@ -12,7 +12,7 @@ from remit.journals.upgrading import earlier_rows
 VERSION = 2
 """postgres_N.sql takes the schema to version N. A file that has been released never changes."""
 
-# Whatever the statistics say, a page of cases must walk the indexes, or each page reads everything.
+# Whatever the statistics say, a page must walk the indexes, or each page reads everything.
 WALK_INDEXES: Final = """
     SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off;
     SET LOCAL enable_hashagg = off; SET LOCAL enable_hashjoin = off;
