@@ -74,6 +74,8 @@ async def measure(where, total):
         await asyncio.gather(*(journal.append(batch(n, total)) for n in range(first, first + 1000)))
     [old], month = await audit.runs(journal, case="order-500"), date(2030, 3, 2)
     _, present = await journal.changes(None, 1)
+    # Several, since one that meets PostgreSQL's autovacuum waits a second for each table.
+    to_forget = (f"order-{n}" for n in range(total))
     for name, repeats, work in [
         ("first page", 7, lambda: audit.runs(journal)),
         ("a late page", 7, lambda: audit.runs(journal, before=old.run_id)),
@@ -95,7 +97,7 @@ async def measure(where, total):
         ("verify", 1, lambda: audit.verify(journal)),
         ("replay", 1, lambda: collect(Replay(journal, STRICTER))),
         ("export", 1, lambda: drain(audit.export(journal))),
-        ("forget", 1, lambda: audit.forget(journal, "order-1", by="legal")),
+        ("forget", 3, lambda: audit.forget(journal, next(to_forget), by="legal")),
     ]:
         times = []
         for _ in range(repeats):
