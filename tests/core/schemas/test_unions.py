@@ -681,3 +681,39 @@ def test_each_record_gives_a_members_validator_its_own_fields(parse):
     assert legs == [Flight(price=1), NoFlight(), Flight(price=1)]
     with pytest.raises(ValueError, match=r"In `\$.1.LEG`: as Flight, .*only euros"):
         parse(list[Fare], [euros, dollars | euros, euros])
+
+
+@both
+@pytest.mark.parametrize(
+    "fits",
+    [
+        lambda earlier: earlier["currency"] == "EUR",
+        lambda earlier: bool(earlier) and earlier["currency"] == "EUR",
+        lambda earlier: not earlier or earlier["currency"] == "EUR",
+    ],
+)
+def test_a_members_own_before_validator_reads_the_fields_before_its_union(parse, fits):
+    class CheckedBefore(Flight):
+        @pydantic.model_validator(mode="before")
+        @classmethod
+        def check(cls, data, info):
+            assert fits(info.data), "only euros"
+            return data
+
+    kind = fare(CheckedBefore | NoFlight)
+    assert parse(kind, {"currency": "eur", "leg": {"price": 1}}).leg.price == 1
+    with pytest.raises(ValueError, match=r"(?s)as CheckedBefore, .*only euros.* - at `\$`"):
+        parse(kind, {"currency": "usd", "leg": {"price": 1}})
+
+
+@both
+def test_a_member_that_reads_earlier_fields_is_still_parsed_as_strict_json(parse):
+    class Dated(pydantic.BaseModel):
+        day: date
+        seats: tuple[int, ...]
+
+    kind = fare(Annotated[Dated, pydantic.AfterValidator(in_euros)] | NoFlight)
+    leg = {"day": "2027-03-04", "seats": [1]}
+    assert parse(kind, {"currency": "eur", "leg": leg}).leg.day == date(2027, 3, 4)
+    with pytest.raises(ValueError, match=r"valid integer - at `\$.seats.0`"):
+        parse(kind, {"currency": "eur", "leg": leg | {"seats": ["1"]}})

@@ -2,7 +2,7 @@
 
 import sys
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import fields
 from datetime import date, datetime, time, timedelta
 from functools import cached_property, partial
@@ -18,7 +18,11 @@ Library: TypeAlias = Literal["msgspec", "pydantic", "composed"]
 """The last is for what msgspec refuses: see `composing`."""
 Codec: TypeAlias = tuple[dict[str, Any], Callable[[bytes], Any]]
 """A JSON Schema, and a function that parses JSON strictly."""
+Node: TypeAlias = dict[str, Any]
+"""A part of pydantic's core schema."""
 _TIMES = {"date": date, "date-time": datetime, "time": time, "duration": timedelta}
+_Validate: TypeAlias = Callable[..., Any]
+"""Takes the place of a type's own `validate_json`."""
 _NOT_VALIDATION = ("serialization", "python_schema", "lax_schema", "default", "metadata")
 
 
@@ -81,7 +85,8 @@ class Adapted:
 
         self._adapter = pydantic.TypeAdapter[Any](annotation)
         self.schema = self._adapter.json_schema()
-        nodes = [*nodes_of(self._adapter.core_schema)]
+        self.core_schema: Any = self._adapter.core_schema
+        nodes = [*nodes_of(self.core_schema)]
         _check_keys(nodes)
         if any(node.get("type") == "json" for node in nodes):
             raise TypeError(
@@ -94,7 +99,9 @@ class Adapted:
         """Whether a validator hands pydantic Python values, of which strictness takes no text as
         a date and no list as a set."""
 
-    def parse(self, text: bytes, data: Any, *, strict: bool = False) -> tuple[Any, bool]:
+    def parse(
+        self, text: bytes, data: Any, strict: bool = False, validate: _Validate | None = None
+    ) -> tuple[Any, bool]:
         """Return the value of `text`, already read as `data`, and whether strict mode made it.
 
         Unless `strict`, data that fits the schema need not also pass pydantic's strict mode.
@@ -104,22 +111,18 @@ class Adapted:
             raise ValueError(misfit)
         strict = strict or misfit is not None or not self.leaves_json
         try:
-            return self.decode(text, strict=strict), strict
+            return self.decode(text, strict, validate), strict
         except ValueError as error:
             raise ValueError(f"{misfit}; {error}" if misfit else str(error)) from None
 
-    def decode(self, text: bytes, *, strict: bool = True) -> Any:
+    def decode(self, text: bytes, strict: bool = True, validate: _Validate | None = None) -> Any:
         import pydantic
 
         try:
-            value = self._adapter.validate_json(text, strict=strict or None)
+            value = (validate or self._adapter.validate_json)(text, strict=strict or None)
             return _drained(value) if self.is_lazy else value
         except pydantic.ValidationError as error:
-            faults = (
-                f"{fault['msg']} - at `{'.'.join(map(str, ('$', *fault['loc'])))}`"
-                for fault in error.errors()[:8]
-            )
-            raise ValueError("; ".join(faults)) from None
+            raise refusal(error) from None
 
     def misfit(self, data: Any) -> str | None:
         """Say where data departs from the schema. If it does not, there is nothing to coerce."""
@@ -129,7 +132,7 @@ class Adapted:
             return str(unusable)[:300]
         if error is None:
             return None
-        return f"{error.message[:300]} - at `{'.'.join(map(str, ('$', *error.instance_path)))}`"
+        return _at(error.message[:300], error.instance_path)
 
     @cached_property
     def _validator(self) -> Any:
@@ -139,6 +142,16 @@ class Adapted:
         return jsonschema_rs.Draft202012Validator(
             self.schema, formats=dict(formats), validate_formats=True, retriever=_no_retrieval
         )
+
+
+def refusal(error: Any, skip: int = 0) -> ValueError:
+    """Word the first faults of a `ValidationError`, less the first `skip` steps of their paths."""
+    faults = error.errors(include_url=False, include_context=False, include_input=False)[:8]
+    return ValueError("; ".join(_at(fault["msg"], fault["loc"][skip:]) for fault in faults))
+
+
+def _at(fault: str, path: Iterable[object]) -> str:
+    return f"{fault} - at `{'.'.join(map(str, ('$', *path)))}`"
 
 
 def _is_text_of(kind: Adapted, text: str) -> bool:
@@ -153,18 +166,25 @@ def _no_retrieval(address: str) -> Any:
     raise ValueError(f"{address} is not fetched")
 
 
-def nodes_of(node: Any) -> Iterator[dict[str, Any]]:
+def nodes_of(node: Any, skipping: tuple[str, ...] = ()) -> Iterator[Node]:
     """Yield each part of a core schema that takes part in validating JSON."""
     if isinstance(node, dict):
         yield node
-        skipped = _NOT_VALIDATION if isinstance(node.get("type"), str) else ()  # Or it has fields.
+        is_node = isinstance(node.get("type"), str)  # Or else its keys are the names of fields.
+        skipped = _NOT_VALIDATION + skipping if is_node else ()
         node = [inner for key, inner in node.items() if key not in skipped]
     if isinstance(node, list | tuple):
         for inner in node:
-            yield from nodes_of(inner)
+            yield from nodes_of(inner, skipping)
 
 
-def _check_keys(nodes: list[dict[str, Any]]) -> None:
+def fields_in(node: Node) -> dict[str, Node]:
+    """Return the fields or arguments that a node lists, by name."""
+    found = node.get("fields") or node.get("arguments_schema", ())
+    return found if isinstance(found, dict) else {one["name"]: one for one in found}
+
+
+def _check_keys(nodes: list[Node]) -> None:
     """Each model gives its own aliases to a class inside it, but a schema has that class once."""
     classes = {node["cls"] for node in nodes if isinstance(node.get("cls"), type)}
     own = [vars(cls).get("__pydantic_core_schema__") for cls in classes]
@@ -179,15 +199,13 @@ def _check_keys(nodes: list[dict[str, Any]]) -> None:
                 )
 
 
-def _keys(node: dict[str, Any]) -> list[Any]:
+def _keys(node: Node) -> list[Any]:
     while "fields" not in node or node["type"] == "dataclass":  # That lists only their names.
         node = node["schema"]
-    found: Any = node["fields"]
-    named = found.items() if isinstance(found, dict) else ((one["name"], one) for one in found)
-    return [field.get("validation_alias", name) for name, field in named]
+    return [field.get("validation_alias", name) for name, field in fields_in(node).items()]
 
 
-def _leaves_json(node: dict[str, Any]) -> bool:
+def _leaves_json(node: Node) -> bool:
     before = node.get("type") in ("function-before", "function-wrap")
     return before or node.get("custom_init") is True
 

@@ -41,11 +41,11 @@ class Shape:
         self._checks_itself = library == "composed"
         self._has_fields, self._has_decimals = b'"properties"' in text, b'"decimal"' in text
         self._unions = None
-        if library == "pydantic" and self._has_fields:
+        if self._adapted and self._has_fields:
             from remit.core.schemas.unions import Unions, has_rivals
 
-            if has_rivals(outline):
-                self._unions = Unions(outline)
+            if has_rivals(self._adapted.core_schema):
+                self._unions = Unions(self._adapted.core_schema)
         if b'"uniqueItems"' in text:
             order_defaults(self.schema, self.schema.get("$defs", {}))
         self.ordinary = library == "msgspec" and is_ordinary(outline)
