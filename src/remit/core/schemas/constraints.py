@@ -26,8 +26,10 @@ def _compares(test: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
 
 def _digits(value: Decimal) -> tuple[int, int]:
     """Return how many digits a number needs before its point, and after it."""
-    whole, _, fraction = format(value.copy_abs(), "f").partition(".")
-    return len(whole.lstrip("0")), len(fraction.rstrip("0"))
+    # It is not spelt out, because its exponent may not have been checked yet.
+    figures = len(bytes(value.as_tuple().digits).rstrip(b"\0"))
+    whole = value.adjusted() + 1 if figures else 0
+    return max(whole, 0), max(figures - whole, 0)
 
 
 def _in_zone(value: datetime | time, zone: Any) -> bool:

@@ -93,6 +93,8 @@ class Adapted:
                 "JSON inside a string cannot be checked: write X in place of pydantic.Json[X], "
                 "and pydantic.JsonValue in place of a bare Json"
             )
+        self.has_decimals = any(node.get("type") == "decimal" for node in nodes)
+        """An outline misses those of a class that builds its own core schema."""
         self.is_lazy = any(node.get("type") == "generator" for node in nodes)
         """Whether it has an `Iterable`, which even strict pydantic makes from text or an object."""
         self.leaves_json = any(map(_leaves_json, nodes))

@@ -95,6 +95,17 @@ def _add_model_state(contents: Contents, model: Any) -> None:
             contents.private.add(name)
 
 
+def stored_in(value: Any) -> list[Any]:
+    """Return what any object holds, less its constant defaults. No computed field is run."""
+    if (fields := fields_of(value.__class__)) is None and not is_plain_class(type(value)):
+        return []
+    state = dict(_instance_state(value))
+    for field in fields or ():
+        item = getattr(value, field.name, None)
+        state[field.name] = None if item is field.default else item
+    return [*state.values(), getattr(value, "__pydantic_extra__", None)]
+
+
 def _instance_state(record: Any) -> dict[str, Any]:
     if hasattr(record, "__pydantic_fields_set__") or isinstance(record, Struct):
         return getattr(record, "__dict__", {})

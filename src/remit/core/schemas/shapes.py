@@ -15,7 +15,7 @@ from remit.core.schemas.describing import described, order_defaults, texts
 from remit.core.schemas.fields import is_field_info
 from remit.core.schemas.libraries import Adapted, Library, library_for, msgspec_codec
 from remit.core.schemas.outlines import outline_of
-from remit.core.schemas.showing import SCALARS, check_decimals, is_ordinary, shown
+from remit.core.schemas.showing import SCALARS, check_decimals, has_decimals, is_ordinary, shown
 from remit.core.schemas.strays import stray_key
 
 REQUIRED: Any = object()
@@ -39,7 +39,8 @@ class Shape:
             ) from error
         text = values.encode(self.schema)
         self._checks_itself = library == "composed"
-        self._has_fields, self._has_decimals = b'"properties"' in text, b'"decimal"' in text
+        self._has_fields = b'"properties"' in text
+        self._has_decimals = has_decimals(outline) or (self._adapted and self._adapted.has_decimals)
         self._unions = None
         if self._adapted and self._has_fields:
             from remit.core.schemas.unions import Unions, has_rivals
@@ -78,7 +79,7 @@ class Shape:
         except (msgspec.DecodeError, ArithmeticError) as error:
             raise ValueError(str(error)) from None
         if self._has_decimals:
-            check_decimals(values.plain(value) if self.ordinary else shown(value))
+            check_decimals(value)
         if self._checks_itself:
             return value
         if self._has_fields and (

@@ -6,7 +6,7 @@ the tool receives.
 
 import math
 from collections import deque
-from collections.abc import Mapping, Set
+from collections.abc import Iterable, Mapping, Set
 from contextlib import suppress
 from datetime import date, time, timedelta
 from decimal import Decimal
@@ -26,6 +26,7 @@ from remit.core.schemas.records import (
     holds_only_fields,
     is_absent,
     is_plain_class,
+    stored_in,
 )
 
 SCALARS = frozenset({str, int, bool, Decimal, NoneType})
@@ -38,13 +39,34 @@ def shown(value: Any) -> Any:
     return value if type(value) in SCALARS else Viewer().show(value)
 
 
-def check_decimals(data: Any) -> None:
-    """Raise `ValueError` if shown data holds a decimal that is not finite or is out of range."""
-    if isinstance(data, Decimal) and not (data.is_finite() and abs(data.adjusted()) < 300):
-        raise ValueError(f"{data!s:.40} is not a usable number")
-    if isinstance(data, dict | list | tuple):
-        for item in data.values() if isinstance(data, dict) else data:
-            check_decimals(item)
+def has_decimals(outline: Outline) -> bool:
+    return any(issubclass(one.cls, Decimal) for one in outline.walk())
+
+
+def check_decimals(value: Any) -> None:
+    """Raise `ValueError` if a typed value holds a decimal that is not finite or is out of range.
+
+    A few characters of exponent can stand for more digits than rules compute with or memory holds.
+    This reads the value, since showing it turns keys and secrets into text.
+    """
+    pending, seen = [value], {}
+    while pending:
+        if isinstance(item := pending.pop(), Decimal):
+            if not (item.is_finite() and abs(item.adjusted()) < 300):
+                raise ValueError(f"{item!s:.40} is not a usable number")
+        elif type(item) not in SCALARS and id(item) not in seen:
+            seen[id(item)] = item
+            pending += _held_by(item)
+
+
+def _held_by(value: Any) -> Iterable[Any]:
+    if isinstance(value, list | tuple | deque | Set):
+        return value
+    if isinstance(value, Mapping):
+        return [*value, *value.values()]
+    if hasattr(type(value), "get_secret_value"):
+        return [value.get_secret_value()]
+    return () if isinstance(value, Enum) else stored_in(value)
 
 
 class Viewer:
