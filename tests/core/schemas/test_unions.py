@@ -475,8 +475,8 @@ def test_a_new_path_through_a_recursive_union_keeps_nothing():
     assert validators_after(product("+-", repeat=2)) == validators_after(product("+-", repeat=5))
 
 
-@pytest.mark.parametrize("depth", [5, 60])
-def test_a_deep_fault_is_told_once_and_found_in_quadratic_work(depth):
+@pytest.mark.parametrize(("depth", "tail_recurses"), [(5, True), (10, True), (60, False)])
+def test_a_deep_fault_is_told_once_and_found_in_quadratic_work(depth, tail_recurses):
     visits = []
 
     class Link(pydantic.BaseModel):
@@ -490,7 +490,9 @@ def test_a_deep_fault_is_told_once_and_found_in_quadratic_work(depth):
                 pytest.fail("too much work")  # Pydantic would catch a failed assertion.
 
     class Tail(pydantic.BaseModel):
-        next: Link | NoFlight = pydantic.Field(union_mode="left_to_right")
+        next: (
+            Link if tail_recurses else Stuck
+        ) | NoFlight = pydantic.Field(union_mode="left_to_right")
 
     Link.model_rebuild()
     data = {"next": {}, "size": "big"}

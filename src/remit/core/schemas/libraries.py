@@ -142,18 +142,36 @@ class Adapted:
 
         formats = {name: partial(_is_text_of, Adapted(kind)) for name, kind in _TIMES.items()}
         return jsonschema_rs.Draft202012Validator(
-            self.schema, formats=dict(formats), validate_formats=True, retriever=_no_retrieval
+            _terse(self.schema),
+            formats=dict(formats),
+            validate_formats=True,
+            retriever=_no_retrieval,
         )
 
 
 def refusal(error: Any, skip: int = 0) -> ValueError:
     """Word the first faults of a `ValidationError`, less the first `skip` steps of their paths."""
-    faults = error.errors(include_url=False, include_context=False, include_input=False)[:8]
+    # There may be a great many, and `errors` would make an object of each.
+    text = error.json(include_url=False, include_context=False, include_input=False)
+    faults = map(msgspec.json.decode, msgspec.json.decode(text, type=list[msgspec.Raw])[:8])
     return ValueError("; ".join(_at(fault["msg"], fault["loc"][skip:]) for fault in faults))
 
 
 def _at(fault: str, path: Iterable[object]) -> str:
     return f"{fault} - at `{'.'.join(map(str, ('$', *path)))}`"
+
+
+def _terse(node: Any) -> Any:
+    """Make each union fail as a whole, or its members' faults would multiply at each level."""
+    if isinstance(node, list):
+        return [_terse(inner) for inner in node]
+    if not isinstance(node, dict):
+        return node
+    node = {key: _terse(inner) for key, inner in node.items()}
+    for word in ("anyOf", "oneOf"):
+        if isinstance(node.get(word), list) and "if" not in node:
+            node |= {"if": {word: node.pop(word)}, "else": {word: [False]}}
+    return node
 
 
 def _is_text_of(kind: Adapted, text: str) -> bool:

@@ -41,7 +41,12 @@ class Shape:
         self._checks_itself = library == "composed"
         self._has_fields = b'"properties"' in text
         self._has_decimals = has_decimals(outline) or (self._adapted and self._adapted.has_decimals)
-        self._unions = None
+        self._unions = self._rereading = None
+        if self._adapted and "definitions" in self._adapted.core_schema:
+            from remit.core.schemas.rereading import Rereading
+
+            if (rereading := Rereading(self._adapted)).rivals:
+                self._rereading = rereading
         if self._adapted and self._has_fields:
             from remit.core.schemas.unions import Unions, has_rivals
 
@@ -73,6 +78,8 @@ class Shape:
             if self._adapted is None:
                 value = self._decode(bytes(text))
             else:
+                if self._rereading:
+                    self._rereading.check(data)
                 value, strict = self._adapted.parse(bytes(text), data)
                 if self._unions:
                     self._unions.check(data, strict=strict)

@@ -150,7 +150,7 @@ class Unions:
         if node["type"] in ("model", "dataclass", "typed-dict"):
             record = node.get("schema", node)  # Its fields, after its `before` validators.
         place = _Place(path, node, data, strict, config, record, outer)
-        for step, part, item in _inside(node, data, config):
+        for step, part, item in inside(node, data, config):
             if type(item) in (dict, list):
                 is_field = part["type"] in _FIELDS
                 info = cache(partial(self._info, place, part)) if is_field else outer
@@ -179,7 +179,7 @@ class Unions:
             return core_schema.no_info_after_validator_function(lambda _: member, member)
 
         if (key := (id(union := place.node), id(place.config))) not in self._choosers:
-            told = [telling(member) for member in _members(union)]
+            told = [telling(member) for member in members_of(union)]
             tagged = union["type"] == "tagged-union"
             choices = dict(zip(union["choices"], told, strict=True)) if tagged else told
             self._choosers[key] = _Part({**union, "choices": choices}, place.config, self._root)
@@ -187,7 +187,7 @@ class Unions:
 
     def _meant(self, place: _Place, chosen: Node) -> Iterator[str]:
         """Say why each rival of the chosen member is invalid: the model may have meant it."""
-        for rival in _members(place.node) if place.node["type"] == "union" else ():
+        for rival in members_of(place.node) if place.node["type"] == "union" else ():
             try:
                 if rival is not chosen:
                     self._member(rival, place.config).judge(place)
@@ -219,7 +219,7 @@ def _copied(node: Any, swaps: dict[int, Node]) -> Any:
     return swaps.get(id(node)) or {key: _copied(inner, swaps) for key, inner in node.items()}
 
 
-def _members(union: Node) -> list[Node]:
+def members_of(union: Node) -> list[Node]:
     choices = union.get("choices", ())
     if isinstance(choices, dict):
         return [*choices.values()]
@@ -228,18 +228,18 @@ def _members(union: Node) -> list[Node]:
 
 def _is_contested(node: Node) -> bool:
     return node.get("type") in _UNIONS and (
-        sum(member["type"] not in _SCALARS for member in _members(node)) > 1
+        sum(member["type"] not in _SCALARS for member in members_of(node)) > 1
     )
 
 
-def _inside(node: Node, data: Any, config: Node) -> Iterator[tuple[str, Node, Any]]:
+def inside(node: Node, data: Any, config: Node) -> Iterator[tuple[str, Node, Any]]:
     """Yield each part of `data`, with its step in the path and the node that validates it."""
     if wrapped := [node[key] for key in _WRAPPED if type(node.get(key)) is dict]:
         yield "", wrapped[0], data
     elif node["type"] == "chain":
         yield from (("", step, data) for step in node["steps"])
     elif node["type"] in _UNIONS:
-        yield from (("", member, data) for member in _members(node))
+        yield from (("", member, data) for member in members_of(node))
     elif type(data) is list:
         parts = node.get("items_schema") or [one["schema"] for one in fields_in(node).values()]
         parts = parts if type(parts) is list else [parts]
@@ -270,6 +270,10 @@ def _routes(name: str, field: Node, config: Node) -> list[list[Any]]:
     alias = field.get("validation_alias") or field.get("alias")
     if alias is None or config.get("validate_by_alias") is False:
         return [[name]]
-    routes = [[alias]] if isinstance(alias, str) else alias if type(alias[0]) is list else [alias]
     by_name = config.get("validate_by_name") or config.get("populate_by_name")
-    return [*routes, [name]] if by_name else routes
+    return [*routes_of(alias), [name]] if by_name else routes_of(alias)
+
+
+def routes_of(alias: Any) -> list[list[Any]]:
+    """An alias is a key, a route, or a list of routes."""
+    return [[alias]] if isinstance(alias, str) else alias if type(alias[0]) is list else [alias]
