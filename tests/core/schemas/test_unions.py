@@ -475,8 +475,8 @@ def test_a_new_path_through_a_recursive_union_keeps_nothing():
     assert validators_after(product("+-", repeat=2)) == validators_after(product("+-", repeat=5))
 
 
-@pytest.mark.parametrize("depth", [5, 60])
-def test_a_deep_fault_is_told_once_and_found_in_quadratic_work(depth):
+@pytest.mark.parametrize(("depth", "tail_recurses"), [(5, True), (10, True), (60, False)])
+def test_a_deep_fault_is_told_once_and_found_in_quadratic_work(depth, tail_recurses):
     visits = []
 
     class Link(pydantic.BaseModel):
@@ -490,7 +490,9 @@ def test_a_deep_fault_is_told_once_and_found_in_quadratic_work(depth):
                 pytest.fail("too much work")  # Pydantic would catch a failed assertion.
 
     class Tail(pydantic.BaseModel):
-        next: Link | NoFlight = pydantic.Field(union_mode="left_to_right")
+        next: (
+            Link if tail_recurses else Stuck
+        ) | NoFlight = pydantic.Field(union_mode="left_to_right")
 
     Link.model_rebuild()
     data = {"next": {}, "size": "big"}
@@ -681,3 +683,39 @@ def test_each_record_gives_a_members_validator_its_own_fields(parse):
     assert legs == [Flight(price=1), NoFlight(), Flight(price=1)]
     with pytest.raises(ValueError, match=r"In `\$.1.LEG`: as Flight, .*only euros"):
         parse(list[Fare], [euros, dollars | euros, euros])
+
+
+@both
+@pytest.mark.parametrize(
+    "fits",
+    [
+        lambda earlier: earlier["currency"] == "EUR",
+        lambda earlier: bool(earlier) and earlier["currency"] == "EUR",
+        lambda earlier: not earlier or earlier["currency"] == "EUR",
+    ],
+)
+def test_a_members_own_before_validator_reads_the_fields_before_its_union(parse, fits):
+    class CheckedBefore(Flight):
+        @pydantic.model_validator(mode="before")
+        @classmethod
+        def check(cls, data, info):
+            assert fits(info.data), "only euros"
+            return data
+
+    kind = fare(CheckedBefore | NoFlight)
+    assert parse(kind, {"currency": "eur", "leg": {"price": 1}}).leg.price == 1
+    with pytest.raises(ValueError, match=r"(?s)as CheckedBefore, .*only euros.* - at `\$`"):
+        parse(kind, {"currency": "usd", "leg": {"price": 1}})
+
+
+@both
+def test_a_member_that_reads_earlier_fields_is_still_parsed_as_strict_json(parse):
+    class Dated(pydantic.BaseModel):
+        day: date
+        seats: tuple[int, ...]
+
+    kind = fare(Annotated[Dated, pydantic.AfterValidator(in_euros)] | NoFlight)
+    leg = {"day": "2027-03-04", "seats": [1]}
+    assert parse(kind, {"currency": "eur", "leg": leg}).leg.day == date(2027, 3, 4)
+    with pytest.raises(ValueError, match=r"valid integer - at `\$.seats.0`"):
+        parse(kind, {"currency": "eur", "leg": leg | {"seats": ["1"]}})

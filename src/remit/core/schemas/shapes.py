@@ -15,7 +15,7 @@ from remit.core.schemas.describing import described, order_defaults, texts
 from remit.core.schemas.fields import is_field_info
 from remit.core.schemas.libraries import Adapted, Library, library_for, msgspec_codec
 from remit.core.schemas.outlines import outline_of
-from remit.core.schemas.showing import SCALARS, check_decimals, is_ordinary, shown
+from remit.core.schemas.showing import SCALARS, check_decimals, has_decimals, is_ordinary, shown
 from remit.core.schemas.strays import stray_key
 
 REQUIRED: Any = object()
@@ -39,13 +39,19 @@ class Shape:
             ) from error
         text = values.encode(self.schema)
         self._checks_itself = library == "composed"
-        self._has_fields, self._has_decimals = b'"properties"' in text, b'"decimal"' in text
-        self._unions = None
-        if library == "pydantic" and self._has_fields:
+        self._has_fields = b'"properties"' in text
+        self._has_decimals = has_decimals(outline) or (self._adapted and self._adapted.has_decimals)
+        self._unions = self._rereading = None
+        if self._adapted and "definitions" in self._adapted.core_schema:
+            from remit.core.schemas.rereading import Rereading
+
+            if (rereading := Rereading(self._adapted)).rivals:
+                self._rereading = rereading
+        if self._adapted and self._has_fields:
             from remit.core.schemas.unions import Unions, has_rivals
 
-            if has_rivals(outline):
-                self._unions = Unions(outline)
+            if has_rivals(self._adapted.core_schema):
+                self._unions = Unions(self._adapted.core_schema)
         if b'"uniqueItems"' in text:
             order_defaults(self.schema, self.schema.get("$defs", {}))
         self.ordinary = library == "msgspec" and is_ordinary(outline)
@@ -72,13 +78,15 @@ class Shape:
             if self._adapted is None:
                 value = self._decode(bytes(text))
             else:
+                if self._rereading:
+                    self._rereading.check(data)
                 value, strict = self._adapted.parse(bytes(text), data)
                 if self._unions:
                     self._unions.check(data, strict=strict)
         except (msgspec.DecodeError, ArithmeticError) as error:
             raise ValueError(str(error)) from None
         if self._has_decimals:
-            check_decimals(values.plain(value) if self.ordinary else shown(value))
+            check_decimals(value)
         if self._checks_itself:
             return value
         if self._has_fields and (
