@@ -9,7 +9,6 @@ import asyncio
 import time
 from collections.abc import Callable
 from contextvars import Context
-from functools import cached_property
 from math import inf
 from types import TracebackType
 from typing import Any
@@ -58,6 +57,7 @@ class Interrupts:
         self.exit: BaseException | None = None
         """What is ending the process, to be raised again once the run has settled."""
         self._cancel, self._parent, self.of_a_write = cancel, parent, of_a_write
+        self._of_writes: Interrupts | None = None
         self._undo: list[Callable[[], object]] = []
         self._alarm: asyncio.TimerHandle | None = None
         self._alarm_at = inf
@@ -79,13 +79,14 @@ class Interrupts:
     def root(self) -> "Interrupts":
         return self._parent.root if self._parent else self
 
-    @cached_property
+    @property
     def of_writes(self) -> "Interrupts":
         """What may interrupt a write, and the model calls that it makes."""
-        writes = Interrupts(self.root._cancel, None, of_a_write=True)
-        writes.__enter__()
-        self._undo.append(writes.__exit__)
-        return writes
+        if self._of_writes is None:
+            self._of_writes = Interrupts(self.root._cancel, None, of_a_write=True)
+            self._of_writes.__enter__()
+            self._undo.append(self._of_writes.__exit__)
+        return self._of_writes
 
     def notice(self, error: BaseException) -> None:
         """Stop the whole tree if an error that has been caught is meant to end the process."""
@@ -153,7 +154,7 @@ class Interrupts:
     def journal_scope(self) -> "Scope":
         """Let the block go on for a while after a stop, and then raise `JournalError`."""
         seconds = JOURNAL_SECONDS if self.ending else None
-        return _JournalScope(self, asyncio.current_task(self.loop), seconds)
+        return Scope(self, asyncio.current_task(self.loop), seconds, of_journal=True)
 
     def _cancel_soon(self) -> None:
         if not self.loop.is_closed():
@@ -170,6 +171,8 @@ class Scope(Struct, eq=False):
     _owner: Interrupts
     _task: Any
     seconds: float | None
+    of_journal: bool = False
+    """A run that is stopping still has to record that, unless its journal has ceased to answer."""
     since: float | None = None
     """The timeout counts from here. Move it to show progress, or clear it to pause."""
     fired: bool = False
@@ -193,7 +196,11 @@ class Scope(Struct, eq=False):
                 self._raise()
 
     def stopped(self) -> None:
-        self.interrupt()
+        if not self.of_journal:
+            self.interrupt()
+        elif self.seconds is None:
+            self.seconds, self.since = JOURNAL_SECONDS, time.monotonic()
+            self._owner.wake_by(self.since + self.seconds)
 
     def interrupt(self) -> None:
         if not self.fired:
@@ -201,20 +208,10 @@ class Scope(Struct, eq=False):
             self._task.cancel()
 
     def _raise(self) -> None:
+        if self.of_journal:
+            raise JournalError(
+                f"The journal gave no answer within {JOURNAL_SECONDS} s after the run was told to "
+                "stop. Check the database, and then resume the run."
+            ) from None
         self._owner.check()
         raise TimeoutError(f"no answer within {self.seconds:g} s") from None
-
-
-class _JournalScope(Scope):
-    """A run that is stopping still has to record that, unless its journal has ceased to answer."""
-
-    def stopped(self) -> None:
-        if self.seconds is None:
-            self.seconds, self.since = JOURNAL_SECONDS, time.monotonic()
-            self._owner.wake_by(self.since + self.seconds)
-
-    def _raise(self) -> None:
-        raise JournalError(
-            f"The journal gave no answer within {JOURNAL_SECONDS} s after the run was told to "
-            "stop. Check the database, and then resume the run."
-        ) from None
