@@ -422,17 +422,17 @@ async def test_an_approved_write_that_a_crash_leaves_in_doubt_is_told_with_no_re
 
 
 async def test_a_crash_is_told_under_one_id_however_it_is_found(site):
-    await crash(site)
     async with listening(site, name="away"):
         pass
+    await crash(site)
     async with listening(site) as heard:
         assert await heard(1) == ["effect.in_doubt"]
         [before] = heard.last
         assert (await site.runtime.resume(crashing(), "r")).status == "in_doubt"
         assert await heard() == []
     async with listening(site, name="away") as heard:
-        await heard(1)
-    assert [one.id for one in heard.last] == [before.id]
+        assert await heard(3) == ["approval.waiting", "approval.approved", "effect.in_doubt"]
+    assert heard.last[2].id == before.id
 
 
 @pytest.mark.parametrize("found", [NotFound(), Performed("paid")], ids=["absent", "found"])

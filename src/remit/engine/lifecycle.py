@@ -215,6 +215,7 @@ async def _drive(
                 reach = ex.services.resources, ex.host.guards
                 agent = await connect(ex.agent, ex.ownership, ex.interrupts, *reach, connections)
                 ex = replace(ex, agent=agent)
+                ex.meter.serve(agent, ex.meter.budget)
             if ex.case.approvals:
                 _check_awaited_tools(ex, ex.run, ex.agent)
             # A record's meaning can depend on the rules before it, and evidence wakes a run once.
