@@ -17,6 +17,11 @@ async def test_the_blocking_api_works_inside_a_running_loop_and_leaves_no_thread
     assert set(threading.enumerate()) == threads
 
 
+def test_a_journal_in_place_of_a_runtime_is_refused():
+    with pytest.raises(UsageError, match="wraps a Runtime"):
+        BlockingRuntime("remit.db")
+
+
 def test_a_blocking_runtime_serves_many_threads_and_streams(tmp_path):
     shop = Shop()
     with BlockingRuntime(Runtime(tmp_path / "j")) as runtime, ThreadPoolExecutor(4) as pool:

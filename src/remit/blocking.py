@@ -79,6 +79,8 @@ class BlockingRuntime:
     """
 
     def __init__(self, runtime: Runtime | None = None) -> None:
+        if runtime is not None and not isinstance(runtime, Runtime):
+            raise UsageError('It wraps a Runtime, as in BlockingRuntime(Runtime("remit.db")).')
         self._runtime = runtime or Runtime()
         self._thread: _LoopThread | None = None
         self._blocks = 0
