@@ -29,6 +29,7 @@ from remit.core.rules.frontier import ADMISSIBLE, Frontier, Standing
 from remit.core.rules.lookups import Looked, Lookups, Wanted
 from remit.core.rules.operations import Truth
 from remit.core.rules.predicates import Predicate
+from remit.core.rules.rulebook import NO_RULES
 from remit.core.rules.writing import text_of
 from remit.engine.halts import Halts
 from remit.ports import Clock, Journal
@@ -163,7 +164,8 @@ async def explain_folded(
             standings[name] = Standing("blocked", tuple(map(_unrecorded, lacking)))
         elif standings[name].status == "needs_approval" and not standings[name].reasons:
             standings[name] = replace(standings[name], reasons=_waiver(rulebook.unless(name)))
-        if not reads and standings[name].worth_proposing:
+        unruled = rulebook is not NO_RULES and not rulebook.match(name)  # Every write has a rule.
+        if not (reads or unruled) and standings[name].worth_proposing:
             held_up[name] = tuple(_holds(doubt, halts, run, name))
     waiting = {}
     for approval in approvals_at(case, run, now, *UNUSED) if arguments is None else ():

@@ -30,7 +30,6 @@ asyncio.run(Runtime(sys.argv[1]).run(agent, "Go.", run_id="killed", case="c"))
 """
 RULES = Rulebook(
     {
-        "get_order": Rule(effect="read"),
         "refund": Rule(
             needs="pay",
             unless="arg(cents) <= 250",
