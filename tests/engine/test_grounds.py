@@ -326,10 +326,36 @@ async def test_a_denial_stands_though_it_comes_as_the_request_is_asked_about_aga
     assert (run.status, answers(agent)[-1][:23]) == ("completed", "pay was denied by audit")
 
 
+@pytest.mark.parametrize("amends", [False, True])
+async def test_nobody_is_asked_about_a_key_that_was_spent_during_the_preview(runtime, amends):
+    rules = Rulebook({"pay": Rule(needs="pay", unless="arg(cents) < 5", once=True)})
+
+    @tool
+    def pay(cents: int) -> None:
+        """Pay."""
+
+    def paying(cents):
+        model = ScriptedProvider([call("pay", cents=cents), "Done."])
+        return Agent("payer", model=model, tools=[pay], rules=rules)
+
+    @pay.previewer
+    async def race(cents):
+        if cents == 9:
+            await Runtime(runtime.journal).run(paying(1), "Pay.", case="c")
+
+    run = await runtime.run(agent := paying(10 if amends else 9), "Pay.", case="c")
+    if amends:
+        await runtime.approve(run.pending[0].id, by="finance", arguments={"cents": 9})
+        run = await runtime.resume(agent, run.run_id)
+    assert (run.status, "only once" in run.requests[0].reason) == ("completed", True)
+    replay = Replay(runtime.journal, rules)
+    assert ([change async for change in replay], replay.unclear) == ([], 0)
+
+
 # A tool that is gone
 
 
-def payer(paid, name="pay", child=None):
+def payer(paid, name="pay", child=None, once=False):
     """An agent that pays, itself or through a child of that name."""
 
     def pay(cents: int) -> None:
@@ -339,7 +365,7 @@ def payer(paid, name="pay", child=None):
     if child:
         tools.append(Agent(child, model=ScriptedProvider(script), tools=[name]))
         script = [call("clerk", task="Pay."), "Paid."]
-    rules = Rulebook({name: Rule(needs="pay")})
+    rules = Rulebook({name: Rule(needs="pay", once=once)})
     return Agent("payer", model=ScriptedProvider(script), tools=tools, rules=rules)
 
 
@@ -357,6 +383,25 @@ async def test_a_rename_fails_the_resume_and_leaves_the_approval(runtime, caplog
     assert "no longer has such a tool" in run.reason
     assert run_id in caplog.text
     assert ((await runtime.resume(payer(paid, child=child), run_id)).output, paid) == ("Paid.", [5])
+
+
+@pytest.mark.parametrize("child", [None, "clerk"])
+async def test_a_changed_key_without_was_fails_the_resume_and_leaves_the_approval(runtime, child):
+    paid = []
+    earlier = await runtime.run(first := payer(paid, child=child, once=True), "Pay.", case="b")
+    await runtime.approve(earlier.pending[0].id, by="finance")
+    await runtime.resume(first, earlier.run_id)
+    run_id = await approved(runtime, first)
+    written = await runtime.journal.read("c")
+
+    run = await runtime.resume(payer(paid, child=child, once="pay:{cents}"), run_id)
+    assert (run.status, await runtime.journal.read("c")) == ("failed", written)
+    assert 'was: ["pay"]' in run.reason
+
+    mended = payer(paid, child=child, once={"key": "pay:{cents}", "was": ["pay"]})
+    [again] = (await runtime.resume(mended, run_id)).pending
+    await runtime.approve(again.id, by="finance")
+    assert ((await runtime.resume(mended, run_id)).output, paid) == ("Paid.", [5, 5])
 
 
 @pytest.mark.parametrize("child", [None, "clerk"])

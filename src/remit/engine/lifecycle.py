@@ -8,22 +8,18 @@ from typing import Any
 from msgspec.structs import replace
 
 from remit.core import events
-from remit.core.admission.states import reserved_approvals
-from remit.core.errors import JournalError, UsageError, describe
+from remit.core.errors import JournalError, describe
 from remit.core.journal.records import Stopped
-from remit.core.journal.state import ApprovalState, RunState
 from remit.core.reports import run_of
 from remit.core.results import Run
 from remit.core.rules.watching import Watch
 from remit.core.status import Status
 from remit.core.veiling import veiled
 from remit.engine.children import Children
-from remit.engine.definition import Definition, narrowed
 from remit.engine.execution import Execution
 from remit.engine.gate import for_proposal
 from remit.engine.host import Host
 from remit.engine.joining import join
-from remit.engine.logs import log
 from remit.engine.loop import drive
 from remit.engine.model.bound import BoundModel, current_model
 from remit.engine.model.budget import Budget
@@ -31,6 +27,7 @@ from remit.engine.model.meter import Meter
 from remit.engine.model.outer import Outers, outer_runs
 from remit.engine.model.pools import Pools
 from remit.engine.requests.hand_off import follow
+from remit.engine.requests.reserved import check_reserved
 from remit.engine.run import opening
 from remit.engine.run.attempt import Attempt
 from remit.engine.run.call import Call
@@ -217,7 +214,7 @@ async def _drive(
                 ex = replace(ex, agent=agent)
                 ex.meter.serve(agent, ex.meter.budget)
             if ex.case.approvals:
-                _check_awaited_tools(ex, ex.run, ex.agent)
+                await check_reserved(ex, ex.run, ex.agent)
             # A record's meaning can depend on the rules before it, and evidence wakes a run once.
             if ex.ownership.new_rules or ex.run.submitted:
                 await ex.ownership.take()
@@ -230,32 +227,6 @@ async def _drive(
         return ex, ending_of(error, ex.interrupts, ex.limits)
     finally:
         call.stopping = True
-
-
-def _check_awaited_tools(ex: Execution, run: RunState, agent: Definition) -> None:
-    """Going on would refuse the request, and the run could complete without it."""
-
-    def check(name: str, approval: ApprovalState) -> None:
-        if name not in agent.actions:
-            other = "deny the request" if now < approval.asked.expires_at else "cancel the run"
-            why = (
-                f'{approval.asked.id} takes "{name}", and the agent no longer has such a tool. '
-                f"Resume the run with an agent that has it, or {other}."
-            )
-            log("%s cannot go on. %s", ex.run.run_id, why)
-            raise UsageError(why)
-
-    now = ex.services.clock.now()
-    for approval in reserved_approvals(ex.case, run, now):
-        check(ex.case.request_of(approval).proposal.action, approval)
-    for number, child in run.children.items():
-        name = run.request(number).proposal.action
-        if below := [
-            one for member in child.tree() for one in reserved_approvals(ex.case, member, now)
-        ]:
-            check(name, below[0])
-            if name in agent.children:
-                _check_awaited_tools(ex, child, narrowed(agent, agent.children[name].agent))
 
 
 def _unrecorded(ex: Execution, error: BaseException) -> Stopped:

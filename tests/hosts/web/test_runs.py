@@ -89,8 +89,8 @@ async def search(page, **boxes):
 
 async def test_runs_are_told_apart_and_the_list_updates_by_itself(page, site, model, work):
     await work("broken", error(400, "No such model."))
-    waiting = await work("waiting", call("refund", order="ORD-1", cents=900))
-    queued = await site.runtime.enqueue(agent := clerk(model), "Later.", case="queued")
+    waiting = await work("waiting", call("refund", order="ORD-1", cents=900), name="clerk")
+    queued = await site.runtime.enqueue(agent := clerk(model, "clerk"), "Later.", case="queued")
     await visit(page, site)
     await shows(page, ".state", ["queued", "needs approval", "failed"])
     await page.get_by_role("searchbox").fill("half a thou")
@@ -121,7 +121,7 @@ async def test_a_search_finds_who_paid_an_order_and_back_shows_the_search_before
     await search(page, Search="ord-77123 ")
     await lists(page, "again", "paid")
     await shows(page, ".found .tag", ["refused", "performed"])
-    await expect(page.locator(".found").last).to_contain_text('refund {"order": "ORD-77123"')
+    await expect(page.locator(".found").last).to_contain_text('"order": "ORD-77123"}')
     await search(page, Search="  onerror  LAMP")
     await lists(page, "other")
     await expect(page.locator(".found")).to_contain_text("<script>alert(2)</script>")

@@ -159,10 +159,25 @@ async def _inquire(ex: Execution, inquiry: _Inquiry) -> Judgement:
             with ex.interrupts.journal_scope():
                 await ex.services.halts.confirm(ex.run, name)
         elif isinstance(verdict, AwaitApproval) and asks and not verdict.asked:
-            if await approvals.ask(ex, inquiry.number, valid, verdict, _scene(ex, inquiry)):
+            if await _ask(ex, inquiry, verdict):
                 return verdict
         elif not isinstance(verdict, LookUp):
             return verdict
+
+
+async def _ask(ex: Execution, inquiry: _Inquiry, verdict: AwaitApproval) -> bool:
+    """Record a request for approval, unless the verdict has changed while its preview was made."""
+    number, valid = inquiry.number, inquiry.valid
+    asked = await approvals.question(ex, number, valid, verdict, _scene(ex, inquiry))
+
+    def decide() -> Decision[bool]:
+        now = admit(ex.case, ex.request(number), valid, _scene(ex, inquiry), inquiry.answer)
+        stands = isinstance(now, AwaitApproval) and now.capability == verdict.capability
+        return ([asked] if stands else []), stands
+
+    if recorded := await ex.ownership.commit(decide, sync=False):
+        approvals.announce(ex, number)
+    return recorded
 
 
 async def _outlast_ageing(ex: Execution, inquiry: _Inquiry) -> AwaitApproval | None:

@@ -23,10 +23,12 @@ def amendment_of(ex: Execution, request: RequestState) -> Amended | None:
 
 
 async def amend(ex: Execution, number: int, amendment: Amended) -> None:
+    """Record what comes of an amendment, unless a denial or a write comes while it is judged."""
+    writes = ex.case.write_ticks
     records = await _judged(ex, number, amendment)
 
     def decide() -> Decision[bool]:
-        stands = amendment_of(ex, ex.request(number)) == amendment  # Unless denied.
+        stands = amendment_of(ex, ex.request(number)) == amendment and ex.case.write_ticks == writes
         return (records if stands else []), stands
 
     if await ex.ownership.commit(decide) and not isinstance(records[0], NotAmended):

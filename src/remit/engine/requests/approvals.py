@@ -7,7 +7,7 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from remit.core import events, values
-from remit.core.admission.requests import denial, lookups_in
+from remit.core.admission.requests import lookups_in
 from remit.core.admission.validation import Valid
 from remit.core.admission.verdicts import Answer, Ask, AwaitApproval, Deny
 from remit.core.errors import UsageError, describe
@@ -16,7 +16,6 @@ from remit.core.reports import approval_of
 from remit.core.rules.evaluation import Scene
 from remit.core.veiling import veiled_approval
 from remit.engine.execution import Execution
-from remit.engine.ledger import Decision
 from remit.engine.logs import log
 from remit.ports import Question
 
@@ -46,24 +45,6 @@ async def consult(ex: Execution, valid: Valid, capability: str) -> Answer:
     ex.events.emit(events.AuthorityFailed, capability, failure)
     log("The authority failed on %s: %s", capability, failure, error=cause)
     return Deny("the authority could not decide")
-
-
-async def ask(
-    ex: Execution, number: int, valid: Valid, verdict: AwaitApproval, scene: Scene
-) -> bool:
-    """Record a request for approval, unless the last one has been denied meanwhile.
-
-    Its digest is checked again before anything is performed.
-    """
-    asked = await question(ex, number, valid, verdict, scene)
-
-    def decide() -> Decision[bool]:
-        denied = denial(ex.request(number))
-        return ([] if denied else [asked]), not denied
-
-    if recorded := await ex.ownership.commit(decide, sync=False):
-        announce(ex, number)
-    return recorded
 
 
 def announce(ex: Execution, number: int) -> None:

@@ -23,7 +23,7 @@ async def answer_next(ex: Execution) -> Stopped | None:
     """Deal with the first open request, and any reads beside it. Returns an ending if it waits."""
     first, *later = [request.number for request in ex.run.open]
     for number in (first, *later):
-        if amendment := amendment_of(ex, ex.request(number)):
+        while amendment := amendment_of(ex, ex.request(number)):
             await amend(ex, number, amendment)
     if intent := ex.request(first).intent:  # An earlier call started it.
         if intent.effect == "write":
