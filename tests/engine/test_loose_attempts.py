@@ -1,14 +1,18 @@
 """An attempt that may still be running is never "not found"."""
 
 import asyncio
+import socket
+import sys
 import threading
+import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import pytest
 
-from remit import Agent, Runtime, tool
+from remit import Agent, CancelToken, Runtime, tool
 from remit.ports import NotFound, Performed
-from remit.testing import ScriptedProvider, call
+from remit.testing import FakeClock, ScriptedProvider, call
 from tests.engine.journals import Intercepted
 from tests.engine.test_recovery import lose_lock
 from tests.shop import Gate, explode
@@ -87,6 +91,103 @@ async def test_a_write_whose_thread_goes_on_stays_in_doubt_until_it_is_found(ban
     assert ([effect.status for effect in run.effects], bank.paid) == (["performed"], [1])
 
 
+@pytest.mark.parametrize("client", [httpx.get, urllib.request.urlopen])
+async def test_a_server_may_still_act_after_its_client_has_timed_out(client):
+    runtime = Runtime("memory:", clock=(clock := FakeClock()))
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+
+        def send():
+            client(f"http://127.0.0.1:{silent.getsockname()[1]}", timeout=0.05)
+
+        run = await runtime.run(agent := payer(send, False), "Go.")
+    clock.advance(days=1)
+    run = await runtime.resume(agent, run.run_id)
+    assert (run.status, "may still be running" in run.reason) == ("in_doubt", True)
+
+
+class SlowBank:
+    """It drops the line. If it `pays`, that shows only after the reconciler's second look."""
+
+    def __init__(self, *, pays, timeout=0.05):
+        self.clock, self.looks, self.looked = FakeClock(), 0, asyncio.Event()
+        self.runtime = Runtime("memory:", clock=self.clock)
+
+        @tool(timeout=timeout)
+        async def pay():
+            self.clock.advance(hours=1)
+            raise ConnectionResetError
+
+        @pay.reconciler
+        async def find():
+            self.looks += 1
+            self.looked.set()
+            return Performed() if pays and self.looks > 2 else NotFound()
+
+        self.agent = Agent("a", model=ScriptedProvider([call("pay"), "Done."]), tools=[pay])
+
+    async def drop(self):
+        run = await self.runtime.run(self.agent, "Go.", run_id="job")
+        self.looked.clear()
+        return run.in_doubt
+
+    async def resume(self, **options):
+        run = await self.runtime.resume(self.agent, "job", **options)
+        return run.effects[0].status
+
+
+@pytest.mark.parametrize(("pays", "status"), [(True, "performed"), (False, "refused")])
+async def test_not_found_is_asked_again_once_the_write_has_had_time_to_arrive(pays, status):
+    await (bank := SlowBank(pays=pays)).drop()
+    assert (await bank.resume(), bank.looks) == (status, 3)
+
+
+@pytest.mark.parametrize(("timeout", "seconds"), [(None, 5), (30, 30), (3600, 60)])
+async def test_an_old_write_needs_no_second_look(timeout, seconds):
+    await (bank := SlowBank(pays=False, timeout=timeout)).drop()
+    bank.clock.advance(seconds=seconds)
+    assert (await bank.resume(), bank.looks) == ("refused", 2)
+
+
+async def test_a_person_can_settle_a_write_while_it_is_given_time():
+    doubt = await (bank := SlowBank(pays=False, timeout=60)).drop()
+    resumed = asyncio.create_task(bank.resume())
+    await bank.looked.wait()
+    await bank.runtime.resolve(doubt.id, performed=True, by="finance")
+    assert (await resumed, bank.looks) == ("performed", 2)
+
+
+async def test_cancelling_that_wait_leaves_the_doubt():
+    await (bank := SlowBank(pays=False, timeout=60)).drop()
+    resumed = asyncio.create_task(bank.resume(cancel=(token := CancelToken())))
+    await bank.looked.wait()
+    token.cancel()
+    assert await resumed == "unknown"
+
+
+KILLED_ONCE_SENT = """
+import asyncio, os, sys
+from remit import Agent, Runtime, tool
+from remit.testing import ScriptedProvider, call
+
+@tool
+def pay():
+    os._exit(9)
+
+agent = Agent("a", model=ScriptedProvider([call("pay")]), tools=[pay])
+asyncio.run(Runtime(sys.argv[1]).run(agent, "Go.", run_id="job"))
+"""
+
+
+async def test_a_request_can_outlive_the_process_that_sent_it(tmp_path):
+    command = sys.executable, "-c", KILLED_ONCE_SENT, tmp_path / "j.db"
+    assert await (await asyncio.create_subprocess_exec(*command)).wait() == 9
+    sent = await Runtime(tmp_path / "j.db").show("job")
+    (bank := SlowBank(pays=True)).looks = 1
+    runtime = Runtime(tmp_path / "j.db", clock=FakeClock(sent.updated_at))
+    run = await runtime.resume(bank.agent, "job")
+    assert [effect.status for effect in run.effects] == ["performed"]
+
+
 def no_threads(thread):
     raise RuntimeError("can't start new thread")
 
@@ -101,10 +202,11 @@ async def test_a_job_that_a_tool_left_queued_may_still_run(bank, monkeypatch):
 
 async def test_a_sync_tool_whose_thread_cannot_start_never_runs(bank, monkeypatch):
     bank.opened.set()
-    async with Runtime("memory:") as runtime:
+    async with Runtime("memory:", clock=(clock := FakeClock())) as runtime:
         with monkeypatch.context() as patch:
             patch.setattr(threading.Thread, "start", no_threads)
             run = await runtime.run(agent := payer(bank.pay, bank.paid), "Go.")
+        clock.advance(minutes=1)
         run = await runtime.resume(agent, run.run_id)
     assert ([effect.status for effect in run.effects], bank.paid) == (["refused"], [])
 

@@ -18,6 +18,9 @@ from remit.ports import Authority, Clock, Guard, Ids, Journal, Rates, Resources,
 
 
 class Services:
+    longest_arrival: float = 60
+    """The most seconds that a write in doubt is given to arrive, before "not found" is believed."""
+
     def __init__(
         self,
         journal: Journal,

@@ -21,7 +21,7 @@ from remit.options import RunOptions
 from remit.ports import Authority, Batch, Journal, Rates
 from remit.ports.cancel import CancelToken
 from remit.ports.tracer import NO_SPAN, Span, SpanKind
-from remit.runtime import Runtime
+from remit.runtime import Backstage, Runtime
 
 BY = "crash_test"
 MAX_WAITS = 1000
@@ -171,7 +171,9 @@ class _Trial:
             job: RunOptions = {**options, "run_id": run_id, "cancel": process.dead}
             for _ in range(MAX_WAITS):
                 with suppress(_Killed):
-                    run = await runtime.run(agent, task, **job)
+                    async with Backstage(runtime).services() as services:
+                        services.longest_arrival = 0  # No tool is stopped halfway here.
+                        run = await runtime.run(agent, task, **job)
                 if process.dead.cancelled or not run.status.waiting:
                     break
                 records = len(await self.journal.read(run.case_id))

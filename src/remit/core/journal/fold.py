@@ -116,7 +116,7 @@ def _started(case: CaseState, record: r.Started, run_id: str, at: datetime) -> N
     case.runs[run_id], case.latest = run, run.root
 
 
-def _receipt(case: CaseState, receipt: r.Receipt, *_: object) -> None:
+def _receipt(case: CaseState, receipt: r.Receipt, _run_id: str, at: datetime) -> None:
     request = case.effects[receipt.effect_id]
     run, intent, facts = case.runs[request.run_id], request.intent, case.facts
     assert intent is not None
@@ -129,6 +129,8 @@ def _receipt(case: CaseState, receipt: r.Receipt, *_: object) -> None:
     request.ended = case.ticks = case.ticks + 1
     case.write_ticks += intent.effect == "write"
     if receipt.status == "unknown":
+        if receipt.told:  # The tool raised.
+            request.heard_at = at
         return
     if intent.authorized:
         facts.unreported[request.proposal.action] -= 1
@@ -281,7 +283,7 @@ def _drew(case: CaseState, shares: Sequence[Share]) -> None:
 
 def _intent(case: CaseState, run: RunState, record: r.Intent) -> None:
     request = case.effects[record.effect_id] = run.request(record.request)
-    request.intent, request.sender = record, run.owner
+    request.intent, request.sender, request.heard_at = record, run.owner, run.updated_at
     _leave_approval(request, run)
     request.began = case.ticks = case.ticks + 1
     action = request.proposal.action

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
-from msgspec import Struct, field
+from msgspec import Raw, Struct, field
 
 from remit.core.journal import records as r
 from remit.core.journal.history import notice_of
@@ -78,6 +78,8 @@ class RequestState(Struct, eq=False, gc=False):
     intent: r.Intent | None = None
     sender: str | None = None
     """The owner that is performing the effect. `None` once it has any receipt."""
+    heard_at: datetime | None = None
+    """When its attempt began, or raised. What it sent by then may still be on its way."""
     resent: bool = False
     receipt: r.Receipt | None = None
     mark: r.Mark | None = None
@@ -97,6 +99,15 @@ class RequestState(Struct, eq=False, gc=False):
     def arguments(self) -> str:
         """The text that was proposed, or that an approver made of it."""
         return self.amendment.arguments if self.amendment else self.proposal.arguments
+
+    @property
+    def judged(self) -> Raw | None:
+        """The arguments that rules and approvers saw, if a record has them. Secrets are hashed."""
+        asked = self.approval.asked if self.approval else None
+        for record in (self.intent, self.refusal, asked):
+            if record is not None and record.arguments != r.NULL:
+                return record.arguments
+        return None
 
     @property
     def amended(self) -> str:

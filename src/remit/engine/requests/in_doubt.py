@@ -1,5 +1,6 @@
 """Writes that may or may not have happened. Knowledge settles them, and never a blind retry."""
 
+import time
 from contextlib import suppress
 from functools import partial
 
@@ -18,6 +19,9 @@ from remit.engine.requests.perform import Admitted, perform, performed, save
 from remit.engine.run.interrupts import Interrupted
 from remit.engine.run.ownership import Ownership
 from remit.ports import Journal, KeyTaken, NotFound, Performed
+
+ARRIVAL_SECONDS = 5
+"""How long a write is given to reach the outside system, if its tool has no timeout of its own."""
 
 
 async def recover(ex: Execution, number: int, *, trust_not_found: bool) -> Stopped | None:
@@ -74,11 +78,15 @@ async def _settle(ex: Execution, admitted: Admitted, trust_not_found: bool) -> S
     """Try the reconciler, then a resend if that is harmless. Returns an ending if neither tells."""
     action, effect_id = admitted.valid.action, admitted.intent.effect_id
     doubt = _doubt(ex.case, effect_id)
+    believed = trust_not_found and not (action.idempotent or (doubt and doubt.may_continue))
+    early_by = _time_to_arrive(ex, admitted)
     found = await _reconcile(ex, admitted) if doubt else None
+    if isinstance(found, NotFound) and believed and early_by > 0:
+        found = await _reconcile_later(ex, admitted, early_by)
     if isinstance(found, Performed):
         await ex.ownership.take()
         await save(ex, admitted, await performed(ex, admitted, found.result))
-    elif isinstance(found, NotFound) and trust_not_found and not action.idempotent:
+    elif isinstance(found, NotFound) and believed:
         await ex.ownership.commit(lambda: _not_found(ex.case, effect_id, doubt))
     if action.idempotent and _doubt(ex.case, effect_id):
         await _resend(ex, admitted)
@@ -93,10 +101,28 @@ def _doubt(case: CaseState, effect_id: str) -> Receipt | None:
 
 def _not_found(case: CaseState, effect_id: str, asked_at: Receipt | None) -> Decision[None]:
     """An attempt that may have been running when the reconciler was asked is never "not found"."""
-    if (doubt := _doubt(case, effect_id)) is None or doubt != asked_at or doubt.may_continue:
+    if (doubt := _doubt(case, effect_id)) is None or doubt != asked_at:
         return (), None
     why = f"{case.effects[effect_id].proposal.action} was interrupted, and did not happen."
     return [Receipt(effect_id, "refused", reason=why)], None
+
+
+def _time_to_arrive(ex: Execution, admitted: Admitted) -> float:
+    """Return the seconds for which what a stopped attempt sent may still be on its way."""
+    heard_at = ex.case.effects[admitted.intent.effect_id].heard_at
+    assert heard_at is not None
+    allowed = min(admitted.valid.action.timeout or ARRIVAL_SECONDS, ex.services.longest_arrival)
+    return allowed - max((ex.services.clock.now() - heard_at).total_seconds(), 0)
+
+
+async def _reconcile_later(ex: Execution, admitted: Admitted, seconds: float) -> object:
+    """Ask again after a wait, unless someone settles the write meanwhile."""
+    until = time.monotonic() + seconds
+    while _doubt(ex.case, admitted.intent.effect_id) and not ex.interrupts.leaving:
+        if time.monotonic() >= until:
+            return await _reconcile(ex, admitted)
+        await ex.ownership.pause()
+    return None
 
 
 async def _reconcile(ex: Execution, admitted: Admitted) -> object:

@@ -19,6 +19,8 @@ from remit.core.messages import Attachment
 from remit.core.returns import kept
 from remit.engine.logs import log
 
+_TIMEOUTS = ("Timeout", "TimedOut", "DeadlineExceeded")
+
 
 def of_result(
     action: Action, effect_id: str, result: object, limits: Limits
@@ -79,10 +81,11 @@ def of_error(action: Action, effect_id: str, error: BaseException, *, ours: bool
 
 
 def _loose(error: BaseException) -> bool:
-    """Whether the tool gave up on work that may go on without it, as in a thread.
+    """Whether the tool gave up on work that may go on without it, in a thread or a server.
 
-    A cancelled `to_thread` call goes on. So does a future that was waited for in vain, whose
-    `TimeoutError` has no message, and a job that was queued for a thread which could not start.
+    A cancelled `to_thread` call goes on. So does whatever was waited for in vain, and a job that
+    was queued for a thread which could not start. Clients share no class for their timeouts, so
+    those are known by name.
     """
     seen: set[BaseException] = set()
     causes: list[BaseException | None] = [error]
@@ -91,7 +94,7 @@ def _loose(error: BaseException) -> bool:
             continue
         if isinstance(one, asyncio.CancelledError | KeyboardInterrupt | SystemExit):
             return True
-        if type(one).__name__ == "TimeoutError" and not one.args:  # Also multiprocessing's own.
+        if any(word in kind.__name__ for kind in type(one).__mro__ for word in _TIMEOUTS):
             return True
         if isinstance(one, RuntimeError) and "start new thread" in str(one):
             return True
