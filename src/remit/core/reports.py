@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
+from remit.core.admission.earlier import arguments_of
 from remit.core.admission.states import approvals_at, doubt_of, is_pending, run_stage
 from remit.core.journal.endings import reason_for
 from remit.core.journal.state import ApprovalState, CaseState, RequestState, RunState
@@ -123,6 +124,11 @@ def effect_of(request: RequestState) -> Effect | None:
     )
 
 
+def _judged(request: RequestState) -> Any:
+    by_rules = request.refusal is not None and request.refusal.by is not None
+    return arguments_of(request) if by_rules or request.judged is not None else None
+
+
 def request_of(case: CaseState, request: RequestState) -> Request:
     intent, answer = request.intent, request.answer
     asked = request.approval.asked if request.approval else None
@@ -135,6 +141,7 @@ def request_of(case: CaseState, request: RequestState) -> Request:
         at=request.at,
         action=request.proposal.action,
         proposed=request.proposal.arguments,
+        arguments=effect.arguments if effect else _judged(request),
         confidence=request.proposal.confidence,
         revalidation="admitted" if intent else "refused" if answer else "waiting",
         performed=receipt is not None and receipt.status == "performed",

@@ -190,6 +190,9 @@ class Request(Struct, frozen=True, kw_only=True):
     action: str
     proposed: str
     """The arguments exactly as they were proposed, as JSON text that may be malformed."""
+    arguments: Mapping[str, Any] | None
+    """The arguments as the rules saw them, with secrets hashed. It is `None` if they are invalid,
+    or have not been judged."""
     confidence: float | None
     """How sure the proposer said that it was. This never affects the decision."""
     revalidation: Literal["admitted", "refused", "waiting"]

@@ -5,12 +5,14 @@ from collections.abc import Collection, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
+import msgspec
+
 from remit import JournalError, Status, audit
 from remit.audit import RunSummary
 from remit.audit.cases import read_each
 from remit.core.admission.states import Activity, activity_of, request_stage
 from remit.core.journal.searching import best_matches
-from remit.core.journal.state import CaseState
+from remit.core.journal.state import CaseState, RequestState
 from remit.engine.halts import Halts
 from remit.hosts.owners import with_live_owners
 from remit.ports import Entry, Journal
@@ -80,12 +82,18 @@ def listed_from(
     if (run := case.runs.get(row.run_id)) is None:  # It was forgotten.
         return Listed(row, "ended")
     found = [
-        Found(one.proposal.action, one.arguments[:FOUND_CHARS], request_stage(case, one, live))
+        Found(one.proposal.action, _arguments(one), request_stage(case, one, live))
         for one in best_matches(run, search)[:FOUND_REQUESTS]
     ]
     asked = run.started.place is not None and row.status is Status.COMPLETED
     refused = asked and not any(one.intent for one in run.requests)
     return Listed(row, activity_of(case, run, now, live, halts), found=found, refused=refused)
+
+
+def _arguments(request: RequestState) -> str:
+    if (judged := request.judged) is None:
+        return request.arguments[:FOUND_CHARS]
+    return msgspec.json.format(judged, indent=0).decode()[:FOUND_CHARS]
 
 
 async def _read(

@@ -75,11 +75,8 @@ def _result(request: RequestState) -> Raw:
 
 
 def arguments_of(request: RequestState) -> Any:
-    asked = request.approval.asked if request.approval else None
-    for record in (request.intent, request.refusal, asked):
-        if record is not None and record.arguments != NULL:
-            return msgspec.json.decode(record.arguments)
-    return parse_object(request.arguments)
+    judged = request.judged
+    return parse_object(request.arguments) if judged is None else msgspec.json.decode(judged)
 
 
 def _lookups(case: CaseState, request: RequestState) -> dict[str, Any]:

@@ -295,10 +295,9 @@ def request(
     style = {"performed": "green", "refused": "red", "failed": "red"}.get(state, "yellow")
     when = f" (step {one.step}, {one.at.astimezone():%H:%M:%S})"
     yield [f"{one.number}. ", (one.action[:200], "bold"), " ", (state, style), (when, "dim")]
-    arguments = exact(effect.arguments) if effect else one.proposed
+    arguments = one.proposed if one.arguments is None else exact(one.arguments)
     if one.amended:
-        yield field("proposed", one.proposed)
-        arguments = exact(one.approval.arguments) if one.approval and not effect else arguments
+        yield field("proposed", exact(asked[0][0].arguments))
     if arguments != "{}":
         yield field("arguments", arguments if whole or one.approval else cut(arguments, 200))
     yield from _allowed_by(one)
