@@ -29,7 +29,7 @@ def test_no_command_or_page_shows_it(tmp_path, fate):
     with BlockingRuntime(Runtime(journal := tmp_path / "j.db")) as runtime:
         run = runtime.run(agent, "Go.")
         if fate == "amended":
-            runtime.approve(run.pending[0].id, by="finance", arguments={"user": "clerk-2"})
+            runtime.approve(run.pending[0].id, by="finance", arguments={"password": "hunter22"})
             run = runtime.resume(agent, run.run_id)
     assert run.requests[0].arguments["password"].startswith("secret:")
 

@@ -26,6 +26,7 @@ from remit.core.results import (
 from remit.core.rules.allowances import Share, units
 from remit.core.rules.frontier import ADMISSIBLE
 from remit.core.rules.lookups import Looked
+from remit.core.schemas.showing import holds_secret
 from remit.core.status import Status
 
 
@@ -64,9 +65,12 @@ def draws_of(shares: Sequence[Share]) -> tuple[Drawing, ...]:
 def _amendment(approval: ApprovalState) -> Amendment | None:
     if (made := approval.amendment) is None:
         return None
-    return Amendment(
-        by=made.by, changes=_data(made.changes), reason=made.reason, refused=approval.not_amended
-    )
+    before = _data(approval.asked.arguments)
+    changes = {
+        name: "(a secret)" if holds_secret(before.get(name)) else value
+        for name, value in _data(made.changes).items()
+    }
+    return Amendment(by=made.by, changes=changes, reason=made.reason, refused=approval.not_amended)
 
 
 def approval_of(case: CaseState, approval_id: str) -> Approval:

@@ -95,7 +95,7 @@ class Amendment(Struct, frozen=True, kw_only=True):
 
     by: str
     changes: dict[str, Any]
-    """The arguments that were changed, with their new values."""
+    """The arguments that were changed, with their new values. One that held a secret is hidden."""
     reason: str
     refused: str | None
     """If the changed request was judged and refused, this says why. The original then still

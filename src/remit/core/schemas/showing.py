@@ -39,6 +39,11 @@ def shown(value: Any) -> Any:
     return value if type(value) in SCALARS else Viewer().show(value)
 
 
+def holds_secret(data: Any) -> bool:
+    """Whether some part of a value that has been shown is a secret's hash."""
+    return b'"secret:' in values.encode(data)
+
+
 def has_decimals(outline: Outline) -> bool:
     return any(issubclass(one.cls, Decimal) for one in outline.walk())
 
