@@ -129,7 +129,7 @@ def settle(cli: Invocation, effect: Effect) -> list[Step]:
     """Return the commands that say how a write in doubt ended."""
     return [
         cli.step("If it happened", "resolve", effect.id, "--performed"),
-        cli.step("If it did not", "resolve", effect.id, "--not-performed"),
+        cli.step("If it did not, and no longer can", "resolve", effect.id, "--not-performed"),
     ]
 
 
