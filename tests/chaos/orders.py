@@ -81,7 +81,7 @@ def charge(ctx: Context) -> str:
     return Ledger(ctx.task).write("charge", ctx.effect_id)
 
 
-@tool
+@tool(timeout=0.1)  # Nothing is on its way once its process is dead, so a longer wait is wasted.
 def ship(ctx: Context) -> str:
     """Send the parcel. Its reconciler can settle it."""
     return Ledger(ctx.task).write("ship", ctx.effect_id)

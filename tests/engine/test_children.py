@@ -4,7 +4,7 @@ import pytest
 
 from remit import Agent, CancelToken, Child, Limits, Rule, Rulebook, UsageError, tool
 from remit.events import ChildFinished, ChildStarted, RunFinished, TextDelta
-from remit.ports import Tokens
+from remit.ports import NotFound, Performed, Tokens
 from remit.rules import arg, fresh, result
 from remit.testing import ScriptedProvider, call, turn
 from tests.shop import REFUND, Gate, answers, explode, other_tasks
@@ -179,6 +179,41 @@ async def test_a_childs_doubt_is_the_roots(runtime, shop):
     assert (run.status, run.in_doubt.action) == ("in_doubt", "refund")
     await runtime.resolve(run.in_doubt.id, performed=True, by="ops")
     assert ((await runtime.resume(root, run.run_id)).output, shop.paid) == ("Done.", [500])
+
+
+@pytest.mark.parametrize("depth", [1, 2])
+@pytest.mark.parametrize("by", ["reconciler", "person"])
+@pytest.mark.parametrize("happened", [True, False])
+async def test_a_cancelled_childs_doubt_is_settled_and_its_parent_told(
+    runtime, shop, depth, by, happened
+):
+    found, shop.after_paying = [], explode
+    shop.refund = tool(shop.refund.__wrapped__, timeout=0.05)
+    shop.refund.reconciler(lambda: found[0] if found else None)
+    child = clerk()
+    if depth == 2:
+        child = agent(
+            "clerk",
+            [call("junior", task=""), "Never."],
+            agent("junior", REFUND, "lookup", "refund"),
+            "lookup",
+            "refund",
+        )
+    run = await runtime.run(root := boss(shop, [ASK, "Done."], child), "Go.", run_id="r")
+    await runtime.cancel("r")
+    assert (await runtime.resume(root, "r")).status == "in_doubt"
+    assert answers(root) == []
+
+    if by == "person":
+        await runtime.cancel("r")
+        await runtime.resolve(run.in_doubt.id, performed=happened, by="ops")
+        assert (await runtime.show("r")).status == "cancelled"
+    else:
+        found.append(Performed() if happened else NotFound())
+    run = await runtime.resume(root, "r")
+    assert (run.output, run.children[1].status, shop.paid) == ("Done.", "cancelled", [500])
+    [told] = answers(root)
+    assert ('"status":"cancelled"' in told, '"action":"refund"' in told) == (True, happened)
 
 
 async def test_depth_and_number_are_limited(runtime, shop):

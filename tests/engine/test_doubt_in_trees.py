@@ -40,7 +40,7 @@ async def test_a_parent_goes_on_when_its_cancelled_childs_write_is_settled(runti
     run = await cancelled_in_a_write(runtime, shop, agent := family(shop, ["Done."]))
     await runtime.resolve(run.in_doubt.id, performed=True, by="ops")
     assert (await runtime.resume(agent, run.run_id)).status == "completed"
-    assert '"unknown":[{"action":"refund"' in answers(agent)[0]  # Or it might ask for it again.
+    assert '"performed":[{"action":"refund"' in answers(agent)[0]  # Or it might ask again.
 
 
 async def test_a_parent_is_told_what_a_child_did_before_it_was_cancelled(runtime, shop):

@@ -181,9 +181,8 @@ asyncio.run(Runtime(sys.argv[1]).run(agent, "Go.", run_id="job"))
 async def test_a_request_can_outlive_the_process_that_sent_it(tmp_path):
     command = sys.executable, "-c", KILLED_ONCE_SENT, tmp_path / "j.db"
     assert await (await asyncio.create_subprocess_exec(*command)).wait() == 9
-    sent = await Runtime(tmp_path / "j.db").show("job")
     (bank := SlowBank(pays=True)).looks = 1
-    runtime = Runtime(tmp_path / "j.db", clock=FakeClock(sent.updated_at))
+    runtime = Runtime(tmp_path / "j.db", clock=FakeClock())  # However long ago the write began.
     run = await runtime.resume(bank.agent, "job")
     assert [effect.status for effect in run.effects] == ["performed"]
 

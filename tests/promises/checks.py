@@ -115,8 +115,9 @@ async def a_started_write_is_let_finish(world):
 @check
 async def every_call_settles(world):
     if run := world.returned:
-        assert run.status != "failed" or "no longer has such a tool" in run.reason, run.reason
-        # A resume that lacks a waiting request's tool leaves that request as it was.
+        # A resume by a version that cannot perform a waiting request leaves that request as it was.
+        unfit = "no longer has such a tool", 'has spent "once"'
+        assert run.status != "failed" or any(why in run.reason for why in unfit), run.reason
         if not run.status.waiting and run.status != "failed":
             assert all(one.revalidation != "waiting" for one in run.requests), (
                 "A call is unanswered"

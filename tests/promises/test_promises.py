@@ -23,6 +23,7 @@ from remit.core.rules.evaluation import _Evaluation
 from remit.core.rules.facts import same_person
 from remit.core.rules.frontier import quorums_of
 from remit.engine.halts import Halts
+from remit.engine.services import Services
 from tests.postgres import shared_postgres
 from tests.promises import checks
 from tests.promises.machine import Machine
@@ -31,6 +32,12 @@ from tests.promises.world import BEFORE_EFFECT, BEFORE_INTENT, FREE_CENTS, LARGE
 
 LONG = int(os.environ.get("PROMISES_EXAMPLES", 0))
 SEED = int(os.environ.get("PROMISES_SEED", 1))
+
+
+@pytest.fixture(autouse=True)
+def nothing_is_on_its_way(monkeypatch):
+    """The ledger has a payment as soon as it is made, so waiting for one would only take time."""
+    monkeypatch.setattr(Services, "longest_arrival", 0)
 
 
 def explore(new_journal, examples, steps, *, shrink=False, **parts):

@@ -46,7 +46,8 @@ class Children:
         """Start the child that an admitted request asks for, or take it up, unless it has ended."""
         call, run, number = self._call, self._ownership.run, request.number
         known = run.children.get(number)
-        if number in call.children or (known and not known.unfinished):
+        only_settles = known is not None and known.cancelled_in_doubt
+        if number in call.children or (known and not (known.unfinished or only_settles)):
             return
         assert request.intent is not None
         agent = narrowed(parent, parent.children[request.proposal.action].agent)
@@ -60,7 +61,8 @@ class Children:
             redeliverable=True,
             parent=(run.run_id, number),
         )
-        hookup = Hookup(deps=call.hookup.deps, limits=agent.limits.within(self._limits))
+        limits = agent.limits.within(self._limits)
+        hookup = Hookup(deps=call.hookup.deps, limits=limits, only_settles=only_settles)
         child = Call(agent, f"{run.run_id}/{number}", job, hookup, parent=call)
         task = asyncio.create_task(self._execute(child), name=f"remit {child.run_id}")
         call.children[number] = child, task

@@ -27,6 +27,7 @@ from remit.engine.model.meter import Meter
 from remit.engine.model.outer import Outers, outer_runs
 from remit.engine.model.pools import Pools
 from remit.engine.requests.hand_off import follow
+from remit.engine.requests.in_doubt import settle_cancelled
 from remit.engine.requests.reserved import check_reserved
 from remit.engine.run import opening
 from remit.engine.run.attempt import Attempt
@@ -156,7 +157,7 @@ async def _see_through(
 ) -> Stopped | None:
     """Drive the run and record its ending. Returns the ending only if it was not recorded."""
     ownership, journal, displaced = ex.ownership, ex.services.journal, False
-    revive = call.job is None and call.hookup.revive
+    revive = call.hookup.only_settles or (call.job is None and call.hookup.revive)
     if ex.run.only_authorizes and not ex.authorizes:
         return None  # Only the loop that will perform its request may use the approval.
     while True:
@@ -219,7 +220,7 @@ async def _drive(
             if ex.ownership.new_rules or ex.run.submitted:
                 await ex.ownership.take()
             ex.children.revive(ex.agent)
-            if ending := await drive(ex):
+            if ending := await (settle_cancelled(ex) if call.hookup.only_settles else drive(ex)):
                 return ex, ending
     except Displaced:
         raise

@@ -74,7 +74,11 @@ def holds_doubt(case: CaseState, run: RunState) -> bool:
 
 
 def closing(case: CaseState, run: RunState, ending: r.Stopped) -> Sequence[r.Record]:
-    """Return the records that stop a run. Unless it waits, they answer every open request."""
+    """Return the records that stop a run.
+
+    Unless it waits, they answer every open request, but for one whose write is in doubt, or whose
+    child's is. The proposer is to hear how that really ended.
+    """
     if ending.status.waiting:
         return [ending]
     records: list[r.Record] = []
@@ -84,6 +88,8 @@ def closing(case: CaseState, run: RunState, ending: r.Stopped) -> Sequence[r.Rec
             records.append(r.Refusal(request.number, not_started))
         elif intent.effect != "write":
             child, why = run.children.get(request.number), "It was interrupted."
+            if child and holds_doubt(case, child):
+                continue
             if child and child.stopped:
                 why = f"{why} {msgspec.json.encode(news_of(child)).decode()}"
             records.append(r.Receipt(intent.effect_id, "refused", reason=why))

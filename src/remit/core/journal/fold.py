@@ -129,8 +129,7 @@ def _receipt(case: CaseState, receipt: r.Receipt, _run_id: str, at: datetime) ->
     request.ended = case.ticks = case.ticks + 1
     case.write_ticks += intent.effect == "write"
     if receipt.status == "unknown":
-        if receipt.told:  # The tool raised.
-            request.heard_at = at
+        request.doubted_at = at
         return
     if intent.authorized:
         facts.unreported[request.proposal.action] -= 1
@@ -283,7 +282,7 @@ def _drew(case: CaseState, shares: Sequence[Share]) -> None:
 
 def _intent(case: CaseState, run: RunState, record: r.Intent) -> None:
     request = case.effects[record.effect_id] = run.request(record.request)
-    request.intent, request.sender, request.heard_at = record, run.owner, run.updated_at
+    request.intent, request.sender = record, run.owner
     _leave_approval(request, run)
     request.began = case.ticks = case.ticks + 1
     action = request.proposal.action

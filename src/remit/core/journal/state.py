@@ -78,8 +78,8 @@ class RequestState(Struct, eq=False, gc=False):
     intent: r.Intent | None = None
     sender: str | None = None
     """The owner that is performing the effect. `None` once it has any receipt."""
-    heard_at: datetime | None = None
-    """When its attempt began, or raised. What it sent by then may still be on its way."""
+    doubted_at: datetime | None = None
+    """When its attempt was found to have stopped with no answer."""
     resent: bool = False
     receipt: r.Receipt | None = None
     mark: r.Mark | None = None
@@ -277,6 +277,11 @@ class RunState(Struct, eq=False, kw_only=True):
         """Whether it is live, lost its process, or waits for something."""
         stopped = self.stopped
         return stopped is None or (stopped.status.waiting and not stopped.cancelled)
+
+    @property
+    def cancelled_in_doubt(self) -> bool:
+        """Whether it was cancelled, and only a write in doubt kept it from ending."""
+        return self.stopped is not None and self.stopped.cancelled and self.stopped.status.waiting
 
     @property
     def open(self) -> list[RequestState]:

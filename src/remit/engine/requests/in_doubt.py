@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from remit.core.admission.halts import Forbidden
 from remit.core.admission.verdicts import Refuse
-from remit.core.journal.endings import in_doubt
+from remit.core.journal.endings import CANCELLED, in_doubt
 from remit.core.journal.records import Receipt, Resent, Stopped
 from remit.core.journal.state import CaseState
 from remit.engine.execution import Execution
@@ -36,6 +36,14 @@ async def recover(ex: Execution, number: int, *, trust_not_found: bool) -> Stopp
         change = "reads its arguments differently now" if known else "no longer has that tool"
         return in_doubt(ex.case, f"The agent {change}, so it cannot reconcile or resend it.")
     return await _settle(ex, Admitted(valid, intent, request.step), trust_not_found)
+
+
+async def settle_cancelled(ex: Execution) -> Stopped:
+    """Try to settle a cancelled child's write, or let its own children try. It stays cancelled."""
+    await ex.children.outwait()
+    if (request := ex.case.writing) and request.run_id == ex.run.run_id:
+        await recover(ex, request.number, trust_not_found=True)
+    return CANCELLED
 
 
 async def await_other_write(ex: Execution) -> Stopped | None:
@@ -109,10 +117,10 @@ def _not_found(case: CaseState, effect_id: str, asked_at: Receipt | None) -> Dec
 
 def _time_to_arrive(ex: Execution, admitted: Admitted) -> float:
     """Return the seconds for which what a stopped attempt sent may still be on its way."""
-    heard_at = ex.case.effects[admitted.intent.effect_id].heard_at
-    assert heard_at is not None
+    now = ex.services.clock.now()
+    since = now - (ex.case.effects[admitted.intent.effect_id].doubted_at or now)
     allowed = min(admitted.valid.action.timeout or ARRIVAL_SECONDS, ex.services.longest_arrival)
-    return allowed - max((ex.services.clock.now() - heard_at).total_seconds(), 0)
+    return allowed - max(since.total_seconds(), 0)
 
 
 async def _reconcile_later(ex: Execution, admitted: Admitted, seconds: float) -> object:

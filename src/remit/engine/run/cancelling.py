@@ -40,9 +40,9 @@ async def finish_cancelling(ledger: Ledger, run_id: str) -> None:
 
     def decide() -> Decision[None]:
         stopped = (run := ledger.case.runs[run_id]).stopped
-        held_up = stopped is not None and stopped.cancelled and stopped.status.waiting
-        if stopped is None or not held_up or holds_doubt(ledger.case, run):
+        if stopped is None or not run.cancelled_in_doubt or holds_doubt(ledger.case, run):
             return (), None
-        return [replace(stopped, status=CANCELLED.status, reason=CANCELLED.reason)], None
+        ending = replace(stopped, status=CANCELLED.status, reason=CANCELLED.reason)
+        return closing(ledger.case, run, ending), None
 
     await ledger.commit(run_id, decide)
