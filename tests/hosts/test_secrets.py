@@ -38,3 +38,12 @@ def test_no_command_or_page_shows_it(tmp_path, fate):
     for command in (["show", run.run_id], ["runs", "--search", "clerk"]):
         shown.append(remit(*command, "--journal", journal).text)
     assert [("secret:" in one, "hunter2" in one) for one in shown] == [(True, False)] * 4
+
+
+async def test_an_amendment_hides_only_what_replaces_a_secret():
+    model = ScriptedProvider([call("sign_in", user="secret: clerk", password="hunter2")])
+    agent = Agent("a", model=model, tools=[sign_in], rules=Rulebook({"sign_in": RULES["amended"]}))
+    run = await (runtime := Runtime("memory:")).run(agent, "Go.")
+    changes = {"user": "clerk", "password": "hunter22"}
+    approval = await runtime.approve(run.pending[0].id, by="finance", arguments=changes)
+    assert approval.amendment.changes == {"user": "clerk", "password": "(a secret)"}

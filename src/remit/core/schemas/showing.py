@@ -5,6 +5,7 @@ the tool receives.
 """
 
 import math
+import re
 from collections import deque
 from collections.abc import Iterable, Mapping, Set
 from contextlib import suppress
@@ -41,7 +42,7 @@ def shown(value: Any) -> Any:
 
 def holds_secret(data: Any) -> bool:
     """Whether some part of a value that has been shown is a secret's hash."""
-    return b'"secret:' in values.encode(data)
+    return re.search(rb'"secret:[0-9a-f]{32}"', values.encode(data)) is not None
 
 
 def has_decimals(outline: Outline) -> bool:
