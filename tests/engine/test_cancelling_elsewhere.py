@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from remit import Agent, Child, Rule, Rulebook, Runtime, audit
+from remit import Agent, CancelToken, Child, Limits, Rule, Rulebook, Runtime, audit
 from remit.core.journal.index import CANCELS
 from remit.testing import ScriptedProvider, call
 from tests.shop import Gate, Shop
@@ -52,6 +52,22 @@ async def test_a_run_that_waits_for_its_model_stops_and_can_be_resumed(place, sh
         assert await is_tidy(other)
         model.gate.opened.set()
         assert (await runtime.resume(agent, "r")).output == "Paid."
+
+
+@pytest.mark.parametrize("status", ["cancelled", "limit_reached"])
+async def test_a_call_that_only_waits_does_not_claim_to_have_stopped_the_run(place, shop, status):
+    agent = Agent("payer", model=(model := Thinking([PAY, "Paid."])), tools=[shop.refund])
+    async with Runtime(place) as runtime, Runtime(place) as other:
+        running = asyncio.create_task(runtime.run(agent, "Pay.", run_id="r"))
+        await model.gate.reached.wait()
+        if status == "cancelled":
+            asyncio.get_running_loop().call_later(0.3, (token := CancelToken()).cancel)
+            waited = await other.resume(agent, "r", cancel=token)
+        else:
+            waited = await other.resume(agent, "r", limits=Limits(seconds=0.3))
+        assert (waited.status, "did not stop the run" in waited.reason) == (status, True)
+        model.gate.opened.set()
+        assert ((await running).output, shop.paid) == ("Paid.", [500])
 
 
 async def test_a_write_that_has_started_finishes_and_the_next_does_not_start(place, shop):

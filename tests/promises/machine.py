@@ -44,6 +44,8 @@ class Machine(RuleBasedStateMachine):
         self.world.returned = None
         self.world.clock.advance(seconds=1)
         await operation(self.world, **arguments)
+        if (run := self.world.returned) and "did not stop the run" in run.reason:
+            self.world.returned = None  # It speaks only for its call.
         await self.world.look()
         for check in self.checks:
             await check(self.world)

@@ -20,7 +20,6 @@ from tests.promises.world import (
     BEFORE_EFFECT,
     BEFORE_INTENT,
     BEFORE_STOPPING,
-    BEHIND_ANOTHER,
     FREE_CENTS,
     LARGE_CENTS,
     MID_WRITE,
@@ -226,10 +225,7 @@ async def drop_the_line(world, worker):
 @operation(weight=3, worker=busy, force=EITHER)
 async def cancel_live(world, worker, force):
     worker.token.cancel(force=force)
-    if worker.place == BEHIND_ANOTHER:
-        await worker.go_on()
-        world.returned = None  # It may speak only for this call, while the run goes on elsewhere.
-    elif worker.place not in MID_WRITE:
+    if worker.place not in MID_WRITE:
         await worker.go_on()
     elif force:
         await worker.rest()

@@ -167,7 +167,7 @@ async def _see_through(
             ):
                 return None
         except _Trouble as error:
-            return ending_of(error, ex.interrupts, ex.limits)
+            return _of_the_call_alone(ending_of(error, ex.interrupts, ex.limits))
         try:
             ex, ending = await _drive(ex, call, connections)
             if ownership.hold is Hold.DONE:
@@ -228,6 +228,13 @@ async def _drive(
         return ex, ending_of(error, ex.interrupts, ex.limits)
     finally:
         call.stopping = True
+
+
+def _of_the_call_alone(ending: Stopped) -> Stopped:
+    """Return the ending of a call that did not have the run, and so has not stopped it."""
+    why = "This call was cancelled." if ending.cancelled else ending.reason
+    left = "That did not stop the run, which another process may be continuing."
+    return replace(ending, reason=f"{why} {left}")
 
 
 def _unrecorded(ex: Execution, error: BaseException) -> Stopped:
