@@ -105,8 +105,7 @@ def dig(value: Any, path: str) -> Any:
 
 
 def to_micros(time: datetime) -> int:
-    age = time - _EPOCH
-    return (age.days * 86_400 + age.seconds) * 1_000_000 + age.microseconds
+    return (time - _EPOCH) // _MICROSECOND
 
 
 def from_micros(micros: int) -> datetime:

@@ -175,7 +175,7 @@ def _submitted(case: CaseState, record: r.Submitted, *_: object) -> None:
     case.submitted_at[record.evidence.kind] = case.facts.moment
     for run in case.answered_by(record.evidence):
         case.awaiting[record.evidence.kind].remove(run)
-        run.submitted.add(record.evidence.kind)
+        run.submitted |= {record.evidence.kind}
 
 
 def _approval_decided(case: CaseState, record: r.ApprovalDecided, _: str, at: datetime) -> None:
@@ -263,7 +263,7 @@ def _proposed(case: CaseState, run: RunState, record: r.Proposed) -> None:
         run.turn.append(request)
         run.numbered.append(request)
         run.requests.append(request)
-        run.proposal_ids.add(proposal.id)
+        run.proposal_ids[proposal.id] = request
 
 
 def _judged(case: CaseState, run: RunState, record: r.Intent | r.Refusal | r.ApprovalAsked) -> None:
@@ -423,7 +423,7 @@ def _stopped(case: CaseState, run: RunState, record: r.Stopped) -> None:
     run.owner, run.stopped = None, record
     run.doubted = case.writing if record.status is Status.IN_DOUBT else None
     run.cancel_asked, run.owners_lost = False, 0
-    run.submitted.clear()
+    run.submitted = frozenset()
     if run.conversation:
         conversations.leave_queue(run)
         run.log(*([] if record.output is None else [Turn(record.output)]))
@@ -433,7 +433,7 @@ def _stopped(case: CaseState, run: RunState, record: r.Stopped) -> None:
         run.open[0].lookups = record.lookups
     for kind in record.awaits:
         if record.moment is not None and case.submitted_at.get(kind, 0) > record.moment:
-            run.submitted.add(kind)  # It came while the run was stopping.
+            run.submitted |= {kind}  # It came while the run was stopping.
         else:
             case.awaiting.setdefault(kind, set()).add(run)
     case.revisions |= record.revisions

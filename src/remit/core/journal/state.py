@@ -199,7 +199,7 @@ class RunState(Struct, eq=False, kw_only=True):
     """The requests of its conversation so far. Request N is at N - 1."""
     requests: list[RequestState] = []
     """Its own."""
-    proposal_ids: set[str] = set()
+    proposal_ids: dict[str, RequestState] = {}
     shortened: bool = False
     """Whether the history holds less than the journal does."""
     told: dict[str, str] = {}
@@ -228,7 +228,7 @@ class RunState(Struct, eq=False, kw_only=True):
     calls: dict[int, tuple[r.Called, datetime]] = {}
     """The model calls that have not returned, with when each was sent."""
 
-    submitted: set[str] = set()
+    submitted: frozenset[str] = frozenset()
     """The kinds of evidence that it waits for, and that have come since it stopped."""
     doubted: RequestState | None = None
     """The write, of any run on the case, that was unsettled when it last stopped in doubt."""

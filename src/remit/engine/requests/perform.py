@@ -71,9 +71,9 @@ async def _call(ex: Execution, admitted: Admitted) -> Receipt:
     function = (
         partial(_read_on, ex) if action is READ_RESULT else ex.agent.ports[action.name].perform
     )
-    ex.events.running.add(effect_id)
+    ex.events.running.append(effect_id)
     result = await call_tool(ex, action, function, request, interrupts)
-    ex.events.running.discard(effect_id)
+    ex.events.running.remove(effect_id)
     if type(result) is Raised:
         return receipts.of_error(action, effect_id, result.error, ours=result.ours)
     return await performed(ex, admitted, result, before)

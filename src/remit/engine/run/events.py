@@ -14,7 +14,7 @@ from remit.ports.tracer import NO_SPAN, SpanKind
 class Events:
     def __init__(self, run_id: str, outlet: Outlet, tracer: Tracer | None) -> None:
         self.outlet = outlet
-        self.running: set[str] = set()
+        self.running: list[str] = []
         """The effects that are being performed. Only those have output."""
         self._run_id, self._tracer = run_id, tracer
         self._loop = asyncio.get_running_loop()

@@ -52,7 +52,7 @@ class Interrupts:
         """Whether the run is to be left for another call, once its request in hand is answered."""
         self.answering = False
         """Whether it has a request in hand."""
-        self.scopes: set[Scope] = set()
+        self.scopes: list[Scope] = []
         self.loop = asyncio.get_running_loop()
         self.exit: BaseException | None = None
         """What is ending the process, to be raised again once the run has settled."""
@@ -180,7 +180,7 @@ class Scope(Struct, eq=False):
 
     def __enter__(self) -> "Scope":
         self._cancelling = self._task.cancelling()
-        self._owner.scopes.add(self)
+        self._owner.scopes.append(self)
         if self.seconds is not None:
             self.since = time.monotonic()
             self._owner.wake_by(self.since + self.seconds)
@@ -189,7 +189,7 @@ class Scope(Struct, eq=False):
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
-        self._owner.scopes.discard(self)
+        self._owner.scopes.remove(self)
         if self.fired:
             ours = self._task.uncancel() <= self._cancelling
             if ours and isinstance(error, asyncio.CancelledError):
