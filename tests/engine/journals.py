@@ -1,6 +1,6 @@
 """A real journal, with a test's own code in front of it."""
 
-from remit import Runtime
+from remit import JournalError, Runtime
 from remit.journals.memory import MemoryJournal
 
 _STORAGE = {"append", "read", "find", "marks", "runs", "acquire", "presence"}
@@ -36,4 +36,18 @@ class DeniesFirst(Intercepted):
         if appends("ApprovalAsked", name, given) and (old := self.denies):
             self.denies = None
             await Runtime(self.journal).deny(old, by="audit")
+        return await proceed()
+
+
+class Full(Intercepted):
+    """From the first record of a kind, appends fail until `kind` is cleared."""
+
+    def __init__(self, kind, journal=None):
+        super().__init__(journal)
+        self.kind, self.failing = kind, False
+
+    async def around(self, name, given, proceed):
+        self.failing |= appends(self.kind, name, given)
+        if name == "append" and self.failing and self.kind:
+            raise JournalError("The disk is full.")
         return await proceed()

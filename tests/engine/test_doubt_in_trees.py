@@ -2,9 +2,12 @@
 
 import asyncio
 
-from remit import Agent, CancelToken, Child, Rule, Rulebook, tool
+import pytest
+
+from remit import Agent, CancelToken, Child, Rule, Rulebook, Runtime, tool
 from remit.ports import Performed
 from remit.testing import ScriptedProvider, call
+from tests.engine.journals import Full
 from tests.shop import Gate, answers, explode
 
 PAY = [call("refund", cents=500), "Paid."]
@@ -41,6 +44,68 @@ async def test_a_parent_goes_on_when_its_cancelled_childs_write_is_settled(runti
     await runtime.resolve(run.in_doubt.id, performed=True, by="ops")
     assert (await runtime.resume(agent, run.run_id)).status == "completed"
     assert '"performed":[{"action":"refund"' in answers(agent)[0]  # Or it might ask again.
+
+
+@pytest.mark.usefixtures("impatient")
+@pytest.mark.parametrize("by", ["reconciler", "person"])
+async def test_a_child_stays_cancelled_when_the_resume_that_settles_it_is_lost(runtime, shop, by):
+    shop.refund.reconciler(lambda: Performed("paid"))
+    agent = family(shop, ["Done."], [PAY[0], call("refund", cents=1), "Paid."])
+    doubt = (await cancelled_in_a_write(runtime, shop, agent, run_id="r")).in_doubt
+    await Runtime(Full("Outcome", runtime.journal)).resume(agent, "r")
+    assert (await runtime.show("r")).children[1].status is None
+
+    if by == "person":
+        await runtime.resolve(doubt.id, performed=True, by="ops")
+    run = await runtime.resume(agent, "r")
+    assert (run.output, run.children[1].status, shop.paid) == ("Done.", "cancelled", [500])
+    assert run.children[1].reason == "The run was cancelled."
+    assert '"performed":[{"action":"refund"' in answers(agent)[0]
+
+
+@pytest.mark.parametrize("act", ["cancel", "resolve"])
+async def test_a_cancelled_run_is_live_while_a_resume_reconciles_it(runtime, other, shop, act):
+    agent = shop.free_agent([PAY[0], call("refund", cents=1), "Paid."])
+    run, gate = await cancelled_in_a_write(runtime, shop, agent), Gate()
+
+    @shop.refund.reconciler
+    async def find():
+        await gate()
+        return Performed("paid")
+
+    resuming = asyncio.create_task(runtime.resume(agent, run.run_id))
+    await gate.reached.wait()
+    if act == "cancel":
+        await other.cancel(run.run_id)
+    else:
+        await other.resolve(run.in_doubt.id, performed=True, by="ops")
+    gate.opened.set()
+    ended = (await resuming).status, shop.paid
+    assert ended == (("in_doubt", [500]) if act == "cancel" else ("completed", [500, 1]))
+
+
+@pytest.mark.parametrize("tool_name", ["children.wait", "children.stop"])
+async def test_a_background_childs_doubt_is_settled_and_told(runtime, shop, tool_name):
+    found, later = [], one_after_another(shop)
+    shop.refund.reconciler(lambda: found[0] if found else None)
+    script = [call("later"), call(tool_name, children=[1]), "Done."]
+    run = await runtime.run(agent := family(shop, script, background=True, more=[later]), "Go.")
+    assert run.status == "in_doubt"
+    if tool_name == "children.wait":
+        await runtime.cancel(run.run_id)
+    found.append(Performed("paid"))
+    assert (await runtime.resume(agent, run.run_id)).output == "Done."
+    assert '"performed":[{"action":"refund"' in answers(agent)[-1]
+
+
+async def test_a_cancelled_wait_tells_what_the_child_did(runtime, shop):
+    rules = Rulebook({"refund": Rule(), "note": Rule(needs="note")})
+    script = [call("children.wait", children=[1]), "Done."]
+    agent = family(shop, script, [PAY[0], call("note")], background=True, rules=rules)
+    run = await runtime.run(agent, "Go.")
+    await runtime.cancel(run.run_id)
+    await runtime.resume(agent, run.run_id)
+    assert '"performed":[{"action":"refund"' in answers(agent)[-1]
 
 
 async def test_a_parent_is_told_what_a_child_did_before_it_was_cancelled(runtime, shop):

@@ -12,7 +12,7 @@ import pytest
 
 from remit import Agent, CancelToken, JournalError, Runtime, UsageError, audit, tool
 from remit.testing import ScriptedProvider, call
-from tests.engine.journals import Intercepted, appends
+from tests.engine.journals import Full, Intercepted, appends
 from tests.journals.places import tamper
 from tests.shop import Gate, Shop
 
@@ -33,20 +33,6 @@ class Stalling(Intercepted):
         return await proceed()
 
 
-class Full(Intercepted):
-    """From the first record of a kind, appends fail until `kind` is cleared."""
-
-    def __init__(self, kind):
-        super().__init__()
-        self.kind, self.failing = kind, False
-
-    async def around(self, name, given, proceed):
-        self.failing |= appends(self.kind, name, given)
-        if name == "append" and self.failing and self.kind:
-            raise JournalError("The disk is full.")
-        return await proceed()
-
-
 async def new_run(journal, shop):
     agent = shop.agent(needs=None)
     return lambda runtime, **options: runtime.run(agent, "Go.", case="c", **options)
@@ -59,8 +45,7 @@ async def approved_run(journal, shop):
 
 
 async def crashed_write(journal, shop):
-    (full := Full("Outcome")).journal = journal
-    return await Runtime(full).run(shop.free_agent(), "Go.", case="c")
+    return await Runtime(Full("Outcome", journal)).run(shop.free_agent(), "Go.", case="c")
 
 
 async def crashed_run(journal, shop):

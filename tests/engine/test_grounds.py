@@ -10,7 +10,7 @@ from remit import Agent, Refused, Rule, Rulebook, Runtime, tool
 from remit.checking import Replay
 from remit.rules import Allowance, Kind, Obligation
 from remit.testing import FakeClock, ScriptedProvider, call
-from tests.engine.journals import DeniesFirst
+from tests.engine.journals import DeniesFirst, Full
 from tests.engine.store import DAY, refund
 from tests.journals.spent import STORED, refunding
 from tests.shop import answers
@@ -383,6 +383,34 @@ async def test_a_rename_fails_the_resume_and_leaves_the_approval(runtime, caplog
     assert "no longer has such a tool" in run.reason
     assert run_id in caplog.text
     assert ((await runtime.resume(payer(paid, child=child), run_id)).output, paid) == ("Paid.", [5])
+
+
+@pytest.mark.usefixtures("impatient")
+@pytest.mark.parametrize("in_a_child", [False, True])
+@pytest.mark.parametrize(("name", "once"), [("send", "pay:{cents}"), ("pay", "sent:{cents}")])
+async def test_a_signed_request_of_a_lost_run_is_kept_too(runtime, in_a_child, name, once):
+    paid = set()
+
+    def pay(cents: int) -> None:
+        paid.add(cents)
+
+    def version(name="pay", once="pay:{cents}"):
+        script = [[call("pay", cents=5), call("pay", cents=6)], "Paid."]
+        tools = [tool(pay, name=name, idempotent=True)]
+        if in_a_child:
+            tools.append(Agent("clerk", model=ScriptedProvider(script), tools=[name]))
+            script = [call("clerk", task="Pay."), "Paid."]
+        rules = Rulebook({name: Rule(needs="pay", once=once)})
+        return Agent("payer", model=ScriptedProvider(script), tools=tools, rules=rules)
+
+    for approval in (await runtime.run(version(), "Pay.", run_id="r")).pending:
+        await runtime.approve(approval.id, by="finance")
+    await Runtime(Full("Outcome", runtime.journal)).resume(version(), "r")
+    lost = await runtime.show("r")
+    assert (lost.children.get(1, lost).status, paid) == (None, {5})
+
+    assert (await runtime.resume(version(name, once), "r")).status == "failed"
+    assert ((await runtime.resume(version(), "r")).output, paid) == ("Paid.", {5, 6})
 
 
 @pytest.mark.parametrize("child", [None, "clerk"])

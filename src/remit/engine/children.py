@@ -46,8 +46,8 @@ class Children:
         """Start the child that an admitted request asks for, or take it up, unless it has ended."""
         call, run, number = self._call, self._ownership.run, request.number
         known = run.children.get(number)
-        only_settles = known is not None and known.cancelled_in_doubt
-        if number in call.children or (known and not (known.unfinished or only_settles)):
+        ended = known and not (known.unfinished or known.cancelled_in_doubt)
+        if number in call.children or ended:
             return
         assert request.intent is not None
         agent = narrowed(parent, parent.children[request.proposal.action].agent)
@@ -61,8 +61,7 @@ class Children:
             redeliverable=True,
             parent=(run.run_id, number),
         )
-        limits = agent.limits.within(self._limits)
-        hookup = Hookup(deps=call.hookup.deps, limits=limits, only_settles=only_settles)
+        hookup = Hookup(deps=call.hookup.deps, limits=agent.limits.within(self._limits))
         child = Call(agent, f"{run.run_id}/{number}", job, hookup, parent=call)
         task = asyncio.create_task(self._execute(child), name=f"remit {child.run_id}")
         call.children[number] = child, task
@@ -106,7 +105,9 @@ class Children:
     async def stop(self, ending: Stopped, numbers: Collection[int] | None = None) -> None:
         """Stop children, and cancel those that wait, which voids their approvals."""
         for child, _ in self._launched(numbers):
-            child.interrupts.stop(ending)
+            known = self._ownership.case.runs.get(child.run_id)
+            if not (known and known.dismissed):  # That one is only settling its write.
+                child.interrupts.stop(ending)
         await self.outwait(numbers)
         for number, run in list(self._ownership.run.children.items()):
             if (numbers is None or number in numbers) and run.unfinished:

@@ -144,8 +144,7 @@ async def resolve(
         return [receipt], None
 
     await ledger.commit("", decide)
-    for run in ledger.case.runs[ledger.case.effects[effect_id].run_id].lineage:
-        await finish_cancelling(ledger, run.run_id)
+    await finish_cancelling(services.journal, ledger, ledger.case.effects[effect_id].run_id)
     effect = effect_of(ledger.case.effects[effect_id])
     assert effect is not None
     return effect

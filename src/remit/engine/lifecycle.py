@@ -20,6 +20,7 @@ from remit.engine.execution import Execution
 from remit.engine.gate import for_proposal
 from remit.engine.host import Host
 from remit.engine.joining import join
+from remit.engine.logs import log
 from remit.engine.loop import drive
 from remit.engine.model.bound import BoundModel, current_model
 from remit.engine.model.budget import Budget
@@ -28,13 +29,13 @@ from remit.engine.model.outer import Outers, outer_runs
 from remit.engine.model.pools import Pools
 from remit.engine.requests.hand_off import follow
 from remit.engine.requests.in_doubt import settle_cancelled
-from remit.engine.requests.reserved import check_reserved
+from remit.engine.requests.reserved import why_unfit
 from remit.engine.run import opening
 from remit.engine.run.attempt import Attempt
 from remit.engine.run.call import Call
 from remit.engine.run.connections import connect, disconnect
 from remit.engine.run.events import Events
-from remit.engine.run.interrupts import LEFT
+from remit.engine.run.interrupts import LEFT, Left
 from remit.engine.run.ownership import Displaced, Hold, Ownership
 from remit.engine.services import Services
 from remit.engine.stopping import ending_of, save_attempt, stop
@@ -157,7 +158,7 @@ async def _see_through(
 ) -> Stopped | None:
     """Drive the run and record its ending. Returns the ending only if it was not recorded."""
     ownership, journal, displaced = ex.ownership, ex.services.journal, False
-    revive = call.hookup.only_settles or (call.job is None and call.hookup.revive)
+    revive = ex.run.dismissed or (call.job is None and call.hookup.revive)
     if ex.run.only_authorizes and not ex.authorizes:
         return None  # Only the loop that will perform its request may use the approval.
     while True:
@@ -172,11 +173,13 @@ async def _see_through(
             ex, ending = await _drive(ex, call, connections)
             if ownership.hold is Hold.DONE:
                 return None
-            if ending is LEFT or ex.interrupts.ending is LEFT:
-                await ex.meter.end_calls(LEFT)
+            if ex.interrupts.ending is LEFT:
+                ending = LEFT
+            if isinstance(ending, Left):
+                await ex.meter.end_calls(ending)
                 await save_attempt(ex)
                 await ownership.write_notes()
-                return LEFT
+                return ending
             return await stop(ex, ending)
         except Displaced:
             ownership.lose()
@@ -214,13 +217,14 @@ async def _drive(
                 agent = await connect(ex.agent, ex.ownership, ex.interrupts, *reach, connections)
                 ex = replace(ex, agent=agent)
                 ex.meter.serve(agent, ex.meter.budget)
-            if ex.case.approvals:
-                await check_reserved(ex, ex.run, ex.agent)
+            if ex.case.approvals and (why := await why_unfit(ex, ex.run, ex.agent)):
+                log("%s cannot go on. %s", call.run_id, why)
+                return ex, Left(Status.FAILED, why)
             # A record's meaning can depend on the rules before it, and evidence wakes a run once.
             if ex.ownership.new_rules or ex.run.submitted:
                 await ex.ownership.take()
             ex.children.revive(ex.agent)
-            if ending := await (settle_cancelled(ex) if call.hookup.only_settles else drive(ex)):
+            if ending := await (settle_cancelled(ex) if ex.run.dismissed else drive(ex)):
                 return ex, ending
     except Displaced:
         raise

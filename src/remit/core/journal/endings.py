@@ -87,11 +87,15 @@ def closing(case: CaseState, run: RunState, ending: r.Stopped) -> Sequence[r.Rec
         if (intent := request.intent) is None:
             records.append(r.Refusal(request.number, not_started))
         elif intent.effect != "write":
-            child, why = run.children.get(request.number), "It was interrupted."
-            if child and holds_doubt(case, child):
+            children = _awaited(run, intent)
+            if any(holds_doubt(case, child) for child in children.values()):
                 continue
-            if child and child.stopped:
-                why = f"{why} {msgspec.json.encode(news_of(child)).decode()}"
+            news = (
+                msgspec.json.encode({"child": number, **news_of(child)}).decode()
+                for number, child in children.items()
+                if child.stopped
+            )
+            why = " ".join(["It was interrupted.", *news])
             records.append(r.Receipt(intent.effect_id, "refused", reason=why))
     if holds_doubt(case, run):
         doubt = in_doubt(case)
@@ -99,11 +103,19 @@ def closing(case: CaseState, run: RunState, ending: r.Stopped) -> Sequence[r.Rec
     return [*records, ending]
 
 
+def _awaited(run: RunState, intent: r.Intent) -> dict[int, RunState]:
+    """Return the children that a request starts, waits for or stops, by their numbers."""
+    numbers = [intent.request]
+    if intent.effect == "join":
+        numbers = msgspec.json.decode(intent.arguments)["children"]
+    return {number: run.children[number] for number in numbers if number in run.children}
+
+
 def reason_for(run: RunState, ending: r.Stopped) -> str:
-    """Return why a run stopped. A call at the gate gives no answer, and its caller resumes none."""
+    """Return why a run stopped, with no advice to resume a call at the gate or a dismissed run."""
     if run.started.proposal is not None and ending.status is Status.COMPLETED:
         return ending.reason if ending.outcome else "Its one call has been judged."
-    return _TO_RESUME.sub("", ending.reason) if run.at_gate else ending.reason
+    return _TO_RESUME.sub("", ending.reason) if run.at_gate or run.dismissed else ending.reason
 
 
 def for_a_model(status: Status, reason: str) -> str:
@@ -128,5 +140,5 @@ def news_of(child: RunState) -> dict[str, Any]:
             write = {"action": one.proposal.action, "arguments": one.arguments[:500]}
             writes.setdefault(status, []).append(write)
     latest = {status: some[-50:] for status, some in writes.items()}
-    reason = for_a_model(stopped.status, stopped.reason)
+    reason = for_a_model(stopped.status, reason_for(child, stopped))
     return {"status": stopped.status, "reason": reason, **latest}

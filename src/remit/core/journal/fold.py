@@ -423,6 +423,8 @@ def _stopped(case: CaseState, run: RunState, record: r.Stopped) -> None:
     run.owner, run.stopped = None, record
     run.doubted = case.writing if record.status is Status.IN_DOUBT else None
     run.cancel_asked, run.owners_lost = False, 0
+    if record.cancelled and run.ancestors:
+        run.dismissed = True
     run.submitted = frozenset()
     if run.conversation:
         conversations.leave_queue(run)

@@ -234,6 +234,8 @@ class RunState(Struct, eq=False, kw_only=True):
     """The write, of any run on the case, that was unsettled when it last stopped in doubt."""
     cancel_asked: bool = False
     """Whether another process has asked its owner to cancel it."""
+    dismissed: bool = False
+    """Whether it is a child that has been cancelled. It is taken up only to settle its write."""
     owners_lost: int = 0
     """How many times in a row it has been taken over without having stopped."""
     lent: tuple[int, int] | None = None

@@ -52,8 +52,6 @@ class Hookup(Struct, frozen=True, kw_only=True):
     cancel: CancelToken | None = None
     trace_parent: object = None
     revive: bool = True
-    only_settles: bool = False
-    """Whether a cancelled child is taken up for its write in doubt, and for nothing else."""
     metadata: Mapping[str, Any] = {}
     """On a resume, it is laid over the run's."""
     authorizes: str | None = None

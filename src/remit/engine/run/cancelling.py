@@ -1,5 +1,7 @@
 """Cancelling a run that no process is working on."""
 
+from contextlib import suppress
+
 from msgspec.structs import replace
 
 from remit.core.errors import UsageError
@@ -32,10 +34,20 @@ async def cancel_run(journal: Journal, ledger: Ledger, run_id: str) -> None:
         return closing(ledger.case, run, CANCELLED), None
 
     await ledger.commit(run_id, decide)
-    await finish_cancelling(ledger, run_id)
+    await _end_if_settled(ledger, run_id)
 
 
-async def finish_cancelling(ledger: Ledger, run_id: str) -> None:
+async def finish_cancelling(journal: Journal, ledger: Ledger, run_id: str) -> None:
+    """End the cancelled runs that a write of this run held up, now that it is settled."""
+    with suppress(Live):  # A resume is at work on them, and goes on from here.
+        for run in ledger.case.runs[run_id].lineage:
+            if run.dismissed:  # It may have been lost while it was trying to settle the write.
+                await cancel_run(journal, ledger, run.run_id)
+            else:
+                await _end_if_settled(ledger, run.run_id)
+
+
+async def _end_if_settled(ledger: Ledger, run_id: str) -> None:
     """Stop a run for good, if only a write that is now settled kept it from being cancelled."""
 
     def decide() -> Decision[None]:

@@ -23,12 +23,20 @@ from remit.core.status import Status
 from remit.ports.cancel import CancelToken
 
 ENDED = "The run has ended, so nothing more can be charged to it."
-LEFT = Stopped(Status.HALTED, "Its worker is stopping. The next one goes on with it.")
-"""It is never recorded. The run stays as one that lost its process at a harmless moment."""
 JOURNAL_SECONDS = 3
 """How long a stopped run still waits for each answer from its journal."""
 _LONGEST_SLEEP = 60
 """Less than the usual timeouts, so that the timer which is set first also serves them."""
+
+
+class Left(Stopped, frozen=True):
+    """An ending of the call alone, which is never recorded.
+
+    The run goes on waiting, or stays as one that lost its process at a harmless moment.
+    """
+
+
+LEFT = Left(Status.HALTED, "Its worker is stopping. The next one goes on with it.")
 
 
 class Interrupted(RemitError):

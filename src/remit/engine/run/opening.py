@@ -222,7 +222,8 @@ async def take_over(ownership: Ownership, journal: Journal, *, revive: bool, wai
             gave_up = stopped.cancelled or stopped.status in (Status.BLOCKED, Status.LIMIT_REACHED)
             if waited or stopped.status is Status.COMPLETED or (gave_up and not revive):
                 return False
-            if stopped.status.waiting:
+            # A cancelled root is taken at once, or cancelling it again would change nothing.
+            if stopped.status.waiting and (ownership.run.dismissed or not stopped.cancelled):
                 ownership.poise(stopped)
                 return True
         elif owner and await ownership.presence(journal, owner) == "live":
